@@ -1,0 +1,242 @@
+//! A transfer as data: where it reads, what moves it and where it writes.
+
+use std::fmt;
+
+use super::Tuning;
+
+/// A kind of memory. Null memory (`N`) is an empty list of locations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum MemoryKind {
+    Pinned,
+    NearestPinned,
+    Coherent,
+    NonCoherent,
+    UncachedHost,
+    Pageable,
+    Device,
+    FineGrained,
+    UncachedDevice,
+    Managed,
+    Storage,
+}
+
+impl MemoryKind {
+    const TABLE: [(Self, char, &'static str); 11] = [
+        (Self::Pinned, 'C', "pinned host memory"),
+        (Self::NearestPinned, 'P', "pinned host memory nearest a GPU"),
+        (Self::Coherent, 'B', "coherent pinned host memory"),
+        (Self::NonCoherent, 'D', "non-coherent pinned host memory"),
+        (Self::UncachedHost, 'K', "uncached pinned host memory"),
+        (Self::Pageable, 'H', "pageable host memory"),
+        (Self::Device, 'G', "device memory"),
+        (Self::FineGrained, 'F', "fine-grained device memory"),
+        (Self::UncachedDevice, 'U', "uncached device memory"),
+        (Self::Managed, 'M', "managed memory"),
+        (Self::Storage, 'S', "storage"),
+    ];
+
+    pub(crate) fn from_letter(letter: char) -> Option<Self> {
+        let found = Self::TABLE.iter().find(|row| row.1.eq_ignore_ascii_case(&letter));
+        found.map(|row| row.0)
+    }
+
+    pub(crate) fn letter(self) -> char {
+        Self::TABLE[self as usize].1
+    }
+
+    pub(crate) fn description(self) -> &'static str {
+        Self::TABLE[self as usize].2
+    }
+
+    /// Whether the bytes lie in a GPU's memory.
+    pub(crate) fn is_on_gpu(self) -> bool {
+        matches!(self, Self::Device | Self::FineGrained | Self::UncachedDevice | Self::Managed)
+    }
+
+    /// Whether the index counts GPUs. Other host memory counts NUMA nodes.
+    pub(crate) fn is_indexed_by_gpu(self) -> bool {
+        self.is_on_gpu() || self == Self::NearestPinned
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Location {
+    pub rank: u32,
+    pub kind: MemoryKind,
+    pub index: u32,
+}
+
+impl Location {
+    /// A location on rank 0.
+    pub(crate) fn new(kind: MemoryKind, index: u32) -> Self {
+        Self { rank: 0, kind, index }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum MoverKind {
+    Cpu,
+    Kernel,
+    Dma,
+    Bulk,
+    Batch,
+    Nic,
+    NearestNic,
+    File,
+}
+
+impl MoverKind {
+    const TABLE: [(Self, char, &'static str); 8] = [
+        (Self::Cpu, 'C', "CPU threads"),
+        (Self::Kernel, 'G', "GPU kernel"),
+        (Self::Dma, 'D', "copy engine"),
+        (Self::Bulk, 'T', "bulk asynchronous copy"),
+        (Self::Batch, 'B', "batched copy"),
+        (Self::Nic, 'I', "NIC"),
+        (Self::NearestNic, 'N', "nearest NIC"),
+        (Self::File, 'F', "file I/O"),
+    ];
+
+    pub(crate) fn from_letter(letter: char) -> Option<Self> {
+        let found = Self::TABLE.iter().find(|row| row.1.eq_ignore_ascii_case(&letter));
+        found.map(|row| row.0)
+    }
+
+    pub(crate) fn letter(self) -> char {
+        Self::TABLE[self as usize].1
+    }
+
+    pub(crate) fn description(self) -> &'static str {
+        Self::TABLE[self as usize].2
+    }
+
+    /// Whether a GPU does the work.
+    pub(crate) fn is_gpu(self) -> bool {
+        matches!(self, Self::Kernel | Self::Dma | Self::Bulk | Self::Batch)
+    }
+}
+
+/// The executor that a transfer names, such as `G0` or `R1N0B.4C`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Mover {
+    pub rank: u32,
+    pub kind: MoverKind,
+    pub index: u32,
+    /// Which of several equally near NICs; 0 is `A`.
+    pub slot: u8,
+    /// An XCC, a copy engine, or a NIC transfer's other end.
+    pub sub_index: Option<u32>,
+    pub sub_slot: u8,
+}
+
+impl Mover {
+    /// An executor on rank 0.
+    pub(crate) fn new(kind: MoverKind, index: u32) -> Self {
+        Self { rank: 0, kind, index, slot: 0, sub_index: None, sub_slot: 0 }
+    }
+}
+
+/// Every destination receives the sum of the sources.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Route {
+    pub sources: Vec<Location>,
+    pub mover: Mover,
+    pub destinations: Vec<Location>,
+}
+
+impl Route {
+    pub(crate) fn locations(&self) -> impl Iterator<Item = &Location> {
+        self.sources.iter().chain(&self.destinations)
+    }
+}
+
+/// The answering half of a ping-pong.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Pong {
+    pub route: Route,
+    pub laps: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Transfer {
+    pub route: Route,
+    /// Threads, blocks or queue pairs. `None` leaves the choice to the executor.
+    pub workers: Option<u32>,
+    /// The payload. A ping-pong has none.
+    pub bytes: u64,
+    pub pong: Option<Box<Pong>>,
+    pub tuning: Tuning,
+}
+
+impl Transfer {
+    pub(crate) fn new(
+        sources: &[Location],
+        mover: Mover,
+        destinations: &[Location],
+        bytes: u64,
+    ) -> Self {
+        let route = Route { sources: sources.to_vec(), mover, destinations: destinations.to_vec() };
+        Self { route, workers: None, bytes, pong: None, tuning: Tuning::default() }
+    }
+}
+
+// Displays leave rank 0 out. The alternate form, `{:#}`, names every rank, as it must
+// whenever there are several.
+
+fn write_rank(f: &mut fmt::Formatter, rank: u32) -> fmt::Result {
+    if rank != 0 || f.alternate() { write!(f, "R{rank}") } else { Ok(()) }
+}
+
+fn write_slot(f: &mut fmt::Formatter, slot: u8) -> fmt::Result {
+    if slot == 0 { Ok(()) } else { write!(f, "{}", char::from(b'A' + slot)) }
+}
+
+fn write_locations(f: &mut fmt::Formatter, locations: &[Location]) -> fmt::Result {
+    if locations.is_empty() {
+        return f.write_str("N");
+    }
+    locations.iter().try_for_each(|location| fmt::Display::fmt(location, f))
+}
+
+fn write_route(f: &mut fmt::Formatter, route: &Route, workers: Option<u32>) -> fmt::Result {
+    write_locations(f, &route.sources)?;
+    f.write_str("->")?;
+    fmt::Display::fmt(&route.mover, f)?;
+    if let Some(workers) = workers {
+        write!(f, ":{workers}")?;
+    }
+    f.write_str("->")?;
+    write_locations(f, &route.destinations)
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write_rank(f, self.rank)?;
+        write!(f, "{}{}", self.kind.letter(), self.index)
+    }
+}
+
+impl fmt::Display for Mover {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write_rank(f, self.rank)?;
+        write!(f, "{}{}", self.kind.letter(), self.index)?;
+        write_slot(f, self.slot)?;
+        if let Some(sub_index) = self.sub_index {
+            write!(f, ".{sub_index}")?;
+            write_slot(f, self.sub_slot)?;
+        }
+        Ok(())
+    }
+}
+
+/// The short form, without the size.
+impl fmt::Display for Transfer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Some(pong) = &self.pong else { return write_route(f, &self.route, self.workers) };
+        f.write_str("(")?;
+        write_route(f, &self.route, None)?;
+        write!(f, ")+{}(", pong.laps)?;
+        write_route(f, &pong.route, None)?;
+        f.write_str(")")
+    }
+}

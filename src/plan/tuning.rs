@@ -1,0 +1,74 @@
+//! How a transfer is moved, beyond its route and worker count.
+
+use clap::ValueEnum;
+
+/// `None` and the defaults leave a choice to the executor, which takes the fastest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Tuning {
+    /// Bytes by which every buffer's payload is moved off its aligned start.
+    pub offset: u64,
+    /// Passes over the payload within one timed iteration.
+    pub sub_iterations: Option<u32>,
+    /// `C` and `G`: which accesses bypass the caches.
+    pub cache_hint: Option<CacheHint>,
+    /// `G`: accesses that a thread has in flight.
+    pub unroll: Option<u32>,
+    /// `G`: threads in a block.
+    pub block_size: Option<u32>,
+    /// `G`: bytes in an access.
+    pub word_size: Option<u32>,
+    /// `G`: how accesses are laid over the buffer.
+    pub wave_order: Option<WaveOrder>,
+    /// `G`: whether a GPU's transfers share one launch.
+    pub single_launch: bool,
+    /// `G`: repeat the pass in the blocks' shared memory rather than in the buffer.
+    pub on_chip: bool,
+    /// `D`: move the payload in copies of this many bytes.
+    pub chunk_bytes: Option<u64>,
+    /// `C`: call the C library's `memcpy` or `memset` in place of our own loops.
+    pub libc: bool,
+}
+
+impl Tuning {
+    pub(crate) const UNROLLS: [u32; 9] = [1, 2, 3, 4, 5, 6, 7, 8, 16];
+    pub(crate) const WORD_SIZES: [u32; 3] = [4, 8, 16];
+
+    pub(crate) fn passes(&self) -> u32 {
+        self.sub_iterations.unwrap_or(1)
+    }
+
+    /// The largest block whose threads have registers for `unroll` accesses each.
+    pub(crate) fn max_block_size(unroll: u32) -> u32 {
+        if unroll > 8 { 512 } else { 1024 }
+    }
+}
+
+/// Which accesses are marked as not worth caching.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum CacheHint {
+    None,
+    Loads,
+    Stores,
+    Both,
+}
+
+impl CacheHint {
+    pub(crate) fn streams_loads(self) -> bool {
+        matches!(self, Self::Loads | Self::Both)
+    }
+
+    pub(crate) fn streams_stores(self) -> bool {
+        matches!(self, Self::Stores | Self::Both)
+    }
+}
+
+/// The nesting of unroll step, wave and compute unit (block) in the address, innermost first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum WaveOrder {
+    Uwc,
+    Ucw,
+    Wuc,
+    Wcu,
+    Cuw,
+    Cwu,
+}

@@ -1,0 +1,5 @@
+//! One snapshot of a host's devices, links and settings.
+
+mod model;
+
+pub use model::*;

@@ -1,0 +1,157 @@
+//! The snapshot, as plain data.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// One host's devices and limits at the moment it was looked at.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct System {
+    /// The host's name.
+    pub host: String,
+    /// The Linux kernel's release.
+    pub kernel: String,
+    /// The processor's model name.
+    pub cpu_model: String,
+    /// The processor's data caches, nearest first.
+    pub cpu_caches: Vec<CpuCache>,
+    /// Host memory this process may still take, its cgroup's limit included.
+    pub available_memory_bytes: Option<u64>,
+    /// The NUMA nodes. A node's position here is its index in a transfer (`C0`); those without
+    /// CPUs come last.
+    pub numa_nodes: Vec<NumaNode>,
+    /// The GPU runtime that was loaded, if any.
+    pub gpu_runtime: Option<GpuRuntime>,
+    /// Why there are no GPUs, when there are none.
+    pub no_gpu_reason: Option<String>,
+    /// The GPUs. A GPU's position here is its index in a transfer (`G0`).
+    pub gpus: Vec<Gpu>,
+}
+
+/// One level of the processor's data cache.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct CpuCache {
+    /// 1 for L1, and so on.
+    pub level: u32,
+    /// The size of one instance.
+    pub bytes: u64,
+    /// How many logical CPUs share one instance.
+    pub shared_by_cpus: u32,
+}
+
+/// A NUMA node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct NumaNode {
+    /// The kernel's number for the node.
+    pub id: u32,
+    /// Its CPUs that this process may use: one of each core first, then their siblings.
+    pub cpus: Vec<u32>,
+    /// How many cores those CPUs belong to.
+    pub cores: u32,
+    /// Whether it has memory that this process may use.
+    pub memory_allowed: bool,
+    /// All its memory.
+    pub total_bytes: Option<u64>,
+    /// Its memory that is free or can be reclaimed.
+    pub available_bytes: Option<u64>,
+}
+
+/// Who made a GPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Vendor {
+    /// Driven through CUDA.
+    #[default]
+    Nvidia,
+    /// Driven through HIP.
+    Amd,
+}
+
+/// The vendor library that drives the GPUs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct GpuRuntime {
+    /// Whose library it is.
+    pub vendor: Vendor,
+    /// The CUDA or HIP version it implements.
+    pub version: String,
+}
+
+/// A GPU, or one of several logical GPUs made of one card.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Gpu {
+    /// The runtime's number for the card.
+    pub ordinal: u32,
+    /// Whether `--gpus` named this card more than once.
+    pub logical: bool,
+    /// Who made it.
+    pub vendor: Vendor,
+    /// The product name.
+    pub name: String,
+    /// Such as `sm_90` or `gfx942`.
+    pub architecture: String,
+    /// Such as `0000:3b:00.0`.
+    pub pci_address: String,
+    /// The index in [`System::numa_nodes`] of the nearest node.
+    pub numa_node: Option<u32>,
+    /// Streaming multiprocessors or compute units.
+    pub compute_units: u32,
+    /// Threads in a warp or wavefront.
+    pub wave_size: u32,
+    /// Threads that one compute unit holds at a time.
+    pub threads_per_unit: u32,
+    /// The compute units' top clock.
+    pub clock_khz: u32,
+    /// Copy engines that run beside kernels, where the runtime tells.
+    pub copy_engines: Option<u32>,
+    /// All its memory.
+    pub memory_bytes: u64,
+    /// Its free memory. Asking takes a context, so it is known only for GPUs that a run uses.
+    pub free_bytes: Option<u64>,
+    /// The memory's top clock.
+    pub memory_clock_khz: u32,
+    /// The width of the memory bus.
+    pub memory_bus_bits: u32,
+    /// The size of the L2 cache.
+    pub l2_bytes: u64,
+    /// The most on-chip shared memory that one block may have.
+    pub shared_bytes_per_block: u32,
+    /// Whether error correction is on.
+    pub ecc: bool,
+    /// Whether it shares the host's memory.
+    pub integrated: bool,
+    /// Whether it can allocate managed memory.
+    pub managed_memory: bool,
+    /// Whether one of the embedded kernels' targets fits it.
+    pub runs_kernels: bool,
+    /// Whether it has the bulk asynchronous copy that executor `T` uses.
+    pub bulk_copy: bool,
+    /// Whether the host's CPUs can address all of its memory.
+    pub host_addressable: bool,
+    /// The PCIe link's line rate in one direction, at its top speed and width.
+    pub pcie_gb_per_s: Option<f64>,
+    /// Its way to each GPU of [`System::gpus`], itself included.
+    pub peers: Vec<PeerLink>,
+}
+
+/// How one GPU reaches another.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PeerLink {
+    /// Whether it can read and write the other's memory directly.
+    pub access: bool,
+    /// `self`, `xgmi`, `nvlink` or `pcie`, where the runtime tells.
+    pub kind: Option<String>,
+    /// Links crossed, where the runtime tells.
+    pub hops: Option<u32>,
+}

@@ -1,1 +1,249 @@
 //! Sizes and durations as people write and read them.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::text::{is_minus, is_space, quoted};
+
+const SIZE_UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
+const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+/// The bytes that a suffix such as `k`, `MB` or `GiB` stands for.
+pub(crate) fn size_suffix(suffix: &str) -> Option<u64> {
+    let power = match suffix.to_ascii_lowercase().as_str() {
+        "" | "b" => 0,
+        "k" | "kb" | "ki" | "kib" => 1,
+        "m" | "mb" | "mi" | "mib" => 2,
+        "g" | "gb" | "gi" | "gib" => 3,
+        "t" | "tb" | "ti" | "tib" => 4,
+        _ => return None,
+    };
+    Some(1 << (10 * power))
+}
+
+/// Reads `4096`, `64MB`, `1.5G` or `64 MiB`. Suffixes are binary, and part of a byte is dropped.
+pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
+    let text = text.trim_matches(is_space);
+    if text.starts_with(is_minus) {
+        return Err(format!("{} is negative, and a size cannot be", quoted(text)));
+    }
+    let malformed = || format!("{} is not a size such as 4096, 64M or 1.5GiB", quoted(text));
+    let number_end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+    let (number, suffix) = text.split_at(number_end);
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    if (whole.is_empty() && fraction.is_empty()) || fraction.contains('.') {
+        return Err(malformed());
+    }
+    let unit = size_suffix(suffix.trim_start_matches(is_space)).ok_or_else(malformed)?;
+
+    // Long multiplication from the last digit is exact however many digits there are.
+    let value = |digit: u8| u64::from(digit - b'0');
+    let part = fraction.bytes().rev().fold(0, |carry, digit| (value(digit) * unit + carry) / 10);
+    whole
+        .bytes()
+        .try_fold(0_u64, |sum, digit| sum.checked_mul(10)?.checked_add(value(digit)))
+        .and_then(|whole| whole.checked_mul(unit)?.checked_add(part))
+        .ok_or_else(|| format!("{} is too large: a size must be below 2^64 bytes", quoted(text)))
+}
+
+/// One size, or the sizes from `first` to `last`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SizeRange {
+    pub first: u64,
+    pub last: u64,
+}
+
+impl SizeRange {
+    /// `first`, twice that and so on, always ending with `last`.
+    pub(crate) fn doublings(&self) -> Vec<u64> {
+        std::iter::successors(Some(self.first.max(1)), |size| size.checked_mul(2))
+            .take_while(|&size| size < self.last)
+            .chain([self.last])
+            .collect()
+    }
+}
+
+impl FromStr for SizeRange {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let ends = ["…", "...", ".."].iter().find_map(|dots| text.split_once(dots));
+        if ends.is_some_and(|(first, last)| first.is_empty() || last.is_empty()) {
+            return Err(format!("{} lacks an end: write a range as 1K..1G", quoted(text)));
+        }
+        let (first, last) = ends.unwrap_or((text, text));
+        let (first, last) = (parse_size(first)?, parse_size(last)?);
+        if first == 0 || last == 0 {
+            return Err("a size must be at least 1 byte".into());
+        }
+        if first > last {
+            return Err(format!("{} runs backwards: put the smaller size first", quoted(text)));
+        }
+        Ok(Self { first, last })
+    }
+}
+
+/// Reads `30` or `0.5` as seconds, or a number with `ns`, `us`, `ms`, `s`, `m` or `h`.
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim_matches(is_space);
+    let malformed = || format!("{} is not a duration such as 30, 1.2ms or 20m", quoted(text));
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit_nanos = match text[number.len()..].to_lowercase().as_str() {
+        "ns" => 1.0,
+        // The micro sign and the Greek letter look the same.
+        "us" | "\u{b5}s" | "\u{3bc}s" => 1e3,
+        "ms" => 1e6,
+        "" | "s" | "sec" => 1e9,
+        "m" | "min" => 60e9,
+        "h" => 3600e9,
+        _ => return Err(malformed()),
+    };
+    let number = number.trim_end_matches(is_space).replace(is_minus, "-");
+    let nanos = (number.parse::<f64>().map_err(|_| malformed())? * unit_nanos).round();
+    if nanos.is_nan() {
+        Err(malformed())
+    } else if nanos < 1.0 {
+        Err(format!("{} is too short: a duration must be at least 1 ns", quoted(text)))
+    } else if nanos > LONGEST_DURATION.as_nanos() as f64 {
+        Err(format!("{} is too long: a duration must be at most a year", quoted(text)))
+    } else {
+        Ok(Duration::from_nanos(nanos as u64))
+    }
+}
+
+/// The exact size, in the largest unit that divides it.
+pub(crate) fn format_size(bytes: u64) -> String {
+    let power = if bytes == 0 { 0 } else { bytes.trailing_zeros() as usize / 10 };
+    let power = power.min(SIZE_UNITS.len() - 1);
+    format!("{} {}", bytes >> (10 * power), SIZE_UNITS[power])
+}
+
+/// The size to a tenth of its unit, such as `78.6 GiB`.
+pub(crate) fn approximate_size(bytes: u64) -> String {
+    let power = (bytes.checked_ilog2().unwrap_or(0) as usize / 10).min(SIZE_UNITS.len() - 1);
+    if power == 0 {
+        return format_size(bytes);
+    }
+    format!("{:.1} {}", bytes as f64 / (1_u64 << (10 * power)) as f64, SIZE_UNITS[power])
+}
+
+/// Three or four significant digits, such as `1.20 ms` or `812.5 µs`.
+pub(crate) fn format_seconds(seconds: f64) -> String {
+    // The bounds lie just below 1000 and 100, since rounding may add a digit.
+    let (value, unit) = [(1e9, "ns"), (1e6, "µs"), (1e3, "ms")]
+        .into_iter()
+        .map(|(scale, unit)| (seconds * scale, unit))
+        .find(|(value, _)| value.abs() < 999.95)
+        .unwrap_or((seconds, "s"));
+    let decimals = match value.abs() {
+        ..99.995 => 2,
+        99.995..999.95 => 1,
+        _ => 0,
+    };
+    format!("{value:.decimals$} {unit}")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn sizes_are_binary_and_exact() {
+        for (text, bytes) in [
+            ("0", 0),
+            ("1048576", 1 << 20),
+            ("100B", 100),
+            ("4k", 4096),
+            ("64MB", 64 << 20),
+            (" 64 MiB ", 64 << 20),
+            ("64\u{a0}mib", 64 << 20),
+            ("1.5G", 3 << 29),
+            (".5K", 512),
+            ("1T", 1 << 40),
+            ("0.1K", 102),
+            ("0.99999999999999999999999999999G", (1 << 30) - 1),
+            ("9007199254740993", (1 << 53) + 1),
+            ("18446744073709551615", u64::MAX),
+        ] {
+            assert_eq!(parse_size(text), Ok(bytes), "{text}");
+        }
+    }
+
+    #[test]
+    fn bad_sizes_say_what_is_wrong() {
+        for text in ["", ".", "M", "1.2.3", "64X", "1 2", "1,5G", "0x10", "1e9", "4KK"] {
+            assert!(parse_size(text).unwrap_err().contains("is not a size"), "{text}");
+        }
+        for text in ["18446744073709551616", "16777216T"] {
+            assert!(parse_size(text).unwrap_err().contains("too large"), "{text}");
+        }
+        for text in ["-1", "\u{2212}4K"] {
+            assert!(parse_size(text).unwrap_err().contains("negative"), "{text}");
+        }
+    }
+
+    #[test]
+    fn ranges_double_up_to_their_end() {
+        let sizes = |text: &str| text.parse::<SizeRange>().map(|range| range.doublings());
+        assert_eq!(sizes("64M"), Ok(vec![64 << 20]));
+        assert_eq!(sizes("1K..4K"), Ok(vec![1024, 2048, 4096]));
+        assert_eq!(sizes("3 … 13"), Ok(vec![3, 6, 12, 13]));
+        assert_eq!(sizes("1...2"), Ok(vec![1, 2]));
+        assert_eq!(sizes("1..18446744073709551615").unwrap().len(), 65);
+        assert!(sizes("0").unwrap_err().contains("at least 1 byte"));
+        assert!(sizes("1G..1K").unwrap_err().contains("backwards"));
+        assert!(sizes("1K..").unwrap_err().contains("lacks an end"));
+    }
+
+    #[test]
+    fn durations_take_units_and_default_to_seconds() {
+        for (text, nanos) in [
+            ("30", 30_000_000_000),
+            ("0.5", 500_000_000),
+            ("1e-3", 1_000_000),
+            ("1.2ms", 1_200_000),
+            ("800us", 800_000),
+            ("800 µs", 800_000),
+            ("5ns", 5),
+            ("3S", 3_000_000_000),
+            ("20m", 1_200_000_000_000),
+            ("20min", 1_200_000_000_000),
+            ("1h", 3_600_000_000_000),
+        ] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_nanos(nanos)), "{text}");
+        }
+        for text in ["", "0", "-1", "0.1ns", "NaN", "nan s", "inf", "inf s", "1e400", "9999h", "3x"]
+        {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn sizes_and_times_print_in_their_natural_unit() {
+        let exact = [0, 393_219, 1536 << 10, 64 << 20, 1 << 30, 1 << 50].map(format_size);
+        assert_eq!(exact, ["0 B", "393219 B", "1536 KiB", "64 MiB", "1 GiB", "1024 TiB"]);
+        let rough = [0, 1000, 1536, 84_396_107_366].map(approximate_size);
+        assert_eq!(rough, ["0 B", "1000 B", "1.5 KiB", "78.6 GiB"]);
+        let times = [5e-9, 812.5e-6, 999.99e-6, 12.34e-3, 3.0, 3600.0].map(format_seconds);
+        assert_eq!(times, ["5.00 ns", "812.5 µs", "1.00 ms", "12.34 ms", "3.00 s", "3600 s"]);
+    }
+
+    proptest! {
+        #[test]
+        fn a_printed_size_reads_back(number: u64, shift in 0..64) {
+            prop_assert_eq!(parse_size(&format_size(number << shift)), Ok(number << shift));
+        }
+
+        #[test]
+        fn whatever_is_accepted_is_in_range(text in "[-0-9.…eEkKmMsiBµ \u{a0}]{0,12}|.*") {
+            if let Ok(range) = text.parse::<SizeRange>() {
+                prop_assert!(0 < range.first && range.first <= range.last);
+            }
+            if let Ok(duration) = parse_duration(&text) {
+                prop_assert!(!duration.is_zero() && duration <= LONGEST_DURATION);
+            }
+        }
+    }
+}

@@ -118,6 +118,11 @@ pub(crate) fn format_size(bytes: u64) -> String {
     format!("{} {}", bytes >> (10 * power), SIZE_UNITS[power])
 }
 
+/// The exact size as one word, for a command line.
+pub(crate) fn compact_size(bytes: u64) -> String {
+    format_size(bytes).replace(' ', "")
+}
+
 /// The size to a tenth of its unit, such as `78.6 GiB`.
 pub(crate) fn approximate_size(bytes: u64) -> String {
     let power = (bytes.checked_ilog2().unwrap_or(0) as usize / 10).min(SIZE_UNITS.len() - 1);

@@ -1,0 +1,99 @@
+//! Whether a route's executor can reach its memory.
+
+use super::devices::Hardware;
+use super::{Verdict, executor_name};
+use crate::plan::{Location, MemoryKind, Mover, MoverKind, Route};
+
+pub(super) fn check(route: &Route, hardware: &Hardware) -> Verdict {
+    let mover = route.mover;
+    if matches!(mover.kind, MoverKind::Nic | MoverKind::NearestNic) {
+        if route.locations().any(|location| location.rank == mover.rank) {
+            return Ok(());
+        }
+        return Err("a NIC executor must be on the rank of the source or the destination".into());
+    }
+    for &location in route.locations() {
+        if location.rank != mover.rank {
+            check_other_rank(mover, location, hardware)?;
+        } else if mover.kind == MoverKind::Cpu {
+            check_from_cpu(location, hardware)?;
+        } else {
+            check_from_gpu(route, location, hardware)?;
+        }
+    }
+    if matches!(mover.kind, MoverKind::Dma | MoverKind::Batch) {
+        check_copy_between_gpus(route, hardware)?;
+    }
+    Ok(())
+}
+
+fn check_other_rank(mover: Mover, location: Location, hardware: &Hardware) -> Verdict {
+    let pod = |rank| hardware.inventory.rank(rank).map(|rank| rank.pod);
+    let obstacle = if !mover.kind.is_gpu() {
+        "on another rank"
+    } else if !location.kind.is_on_gpu() {
+        "host memory on another rank"
+    } else if pod(mover.rank)?.is_none() || pod(mover.rank)? != pod(location.rank)? {
+        "on a rank outside its pod"
+    } else {
+        return Ok(());
+    };
+    Err(format!("{mover:#} cannot reach {location:#}, which is {obstacle}; a NIC (I or N) can"))
+}
+
+fn check_from_cpu(location: Location, hardware: &Hardware) -> Verdict {
+    let Location { rank, kind, index } = location;
+    if !kind.is_on_gpu()
+        || kind == MemoryKind::Managed
+        || hardware.gpu(rank, index)?.host_addressable
+    {
+        return Ok(());
+    }
+    Err(format!(
+        "the CPUs cannot address the memory of GPU {index}; use executor D or G, or managed \
+         memory (M{index})"
+    ))
+}
+
+fn check_from_gpu(route: &Route, location: Location, hardware: &Hardware) -> Verdict {
+    let mover = route.mover;
+    if location.kind.is_on_gpu() {
+        return check_peer(mover.rank, mover.index, location.index, hardware);
+    }
+    // The driver stages a copy of pageable memory through its own; nothing else gets there.
+    let is_driver_copy =
+        matches!(mover.kind, MoverKind::Dma | MoverKind::Batch) && !route.sources.is_empty();
+    if location.kind != MemoryKind::Pageable || is_driver_copy {
+        return Ok(());
+    }
+    let verb = if mover.kind == MoverKind::Dma { "fill" } else { "touch" };
+    Err(format!(
+        "{} cannot {verb} pageable memory ({location}); use pinned memory (C{}), or copy with \
+         executor D or C",
+        executor_name(mover.kind),
+        location.index
+    ))
+}
+
+/// Without peer access the driver would go through the host, and another path would be measured.
+fn check_copy_between_gpus(route: &Route, hardware: &Hardware) -> Verdict {
+    let rank = route.mover.rank;
+    let on_local_gpu = |location: &&Location| location.kind.is_on_gpu() && location.rank == rank;
+    let Some(source) = route.sources.iter().find(on_local_gpu) else { return Ok(()) };
+    let destinations = route.destinations.iter().filter(on_local_gpu);
+    destinations
+        .filter(|destination| destination.index != route.mover.index)
+        .try_for_each(|destination| check_peer(rank, source.index, destination.index, hardware))
+}
+
+fn check_peer(rank: u32, from: u32, to: u32, hardware: &Hardware) -> Verdict {
+    let gpu = hardware.gpu(rank, from)?;
+    let same_card = gpu.ordinal == hardware.gpu(rank, to)?.ordinal;
+    if same_card || gpu.peers.get(to as usize).is_some_and(|link| link.access) {
+        return Ok(());
+    }
+    Err(format!(
+        "GPU {from} has no peer access to GPU {to}; go through the host, as in \
+         G{from}->D{from}->C0 and C0->D{to}->G{to}"
+    ))
+}

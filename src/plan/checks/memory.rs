@@ -1,0 +1,177 @@
+//! Whether a test's buffers fit in the memory that is free.
+
+use std::collections::BTreeMap;
+
+use super::{routes, within_test};
+use crate::error::{Error, Result};
+use crate::plan::{Location, MemoryKind, Test};
+use crate::system::System;
+use crate::units::{approximate_size, compact_size};
+
+/// The driver and the checker need room too: a share of what is free, up to a cap.
+const MARGIN_DIVISOR: u64 = 64;
+const MAX_MARGIN_BYTES: u64 = 256 << 20;
+
+/// Memory that buffers compete for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Pool {
+    /// By ordinal, which the logical GPUs of a card share.
+    Card(u32),
+    Node(u32),
+    Host,
+}
+
+impl Pool {
+    /// The pools that a buffer there draws on.
+    fn of(location: Location, system: &System) -> [Option<Self>; 2] {
+        let gpu = system.gpus.get(location.index as usize);
+        let on_node = |node| [Some(Self::Node(node)), Some(Self::Host)];
+        match location.kind {
+            MemoryKind::Storage => [None, None],
+            MemoryKind::NearestPinned => on_node(gpu.and_then(|gpu| gpu.numa_node).unwrap_or(0)),
+            kind if kind.is_on_gpu() => [
+                gpu.map(|gpu| Self::Card(gpu.ordinal)),
+                gpu.filter(|gpu| gpu.integrated).map(|_| Self::Host),
+            ],
+            _ => on_node(location.index),
+        }
+    }
+
+    fn free_bytes(self, system: &System) -> Option<u64> {
+        match self {
+            Self::Card(ordinal) => {
+                let gpus = system.gpus.iter().filter(|gpu| gpu.ordinal == ordinal);
+                gpus.map(|gpu| gpu.free_bytes.unwrap_or(gpu.memory_bytes)).min()
+            }
+            Self::Node(index) => system.numa_nodes.get(index as usize)?.available_bytes,
+            Self::Host => system.available_memory_bytes,
+        }
+    }
+
+    fn name(self, system: &System) -> String {
+        match self {
+            Self::Card(ordinal) => {
+                let gpus = system.gpus.iter().enumerate().filter(|(_, gpu)| gpu.ordinal == ordinal);
+                let indices: Vec<_> = gpus.map(|(index, _)| index.to_string()).collect();
+                match indices.as_slice() {
+                    [index] => format!("GPU {index}"),
+                    _ => format!("the card that GPUs {} share", indices.join(", ")),
+                }
+            }
+            Self::Node(index) => format!("NUMA node {index}"),
+            Self::Host => "the host".into(),
+        }
+    }
+}
+
+/// What a test asks of one pool. 128 bits hold any sum of 64-bit sizes that a plan can have.
+#[derive(Default)]
+struct Need {
+    buffers: u128,
+    payload_bytes: u128,
+    /// Offsets and padding, which do not shrink with the size.
+    overhead_bytes: u128,
+}
+
+/// A need, beside what its pool has.
+struct Claim {
+    pool: Pool,
+    need: Need,
+    free_bytes: u64,
+}
+
+impl Claim {
+    fn needed_bytes(&self) -> u128 {
+        self.need.payload_bytes + self.need.overhead_bytes
+    }
+
+    fn margin_bytes(&self) -> u64 {
+        (self.free_bytes / MARGIN_DIVISOR).min(MAX_MARGIN_BYTES)
+    }
+
+    fn usable_bytes(&self) -> u128 {
+        (self.free_bytes - self.margin_bytes()).into()
+    }
+
+    fn fits(&self) -> bool {
+        self.needed_bytes() <= self.usable_bytes()
+    }
+
+    /// The largest payload that all its buffers could have.
+    fn largest_size(&self) -> u64 {
+        (self.usable_bytes().saturating_sub(self.need.overhead_bytes) / self.need.buffers) as u64
+    }
+}
+
+/// A test's claims on those pools of `rank` whose free memory is known.
+fn claims(test: &Test, system: &System, rank: u32, padding: u64) -> Vec<Claim> {
+    let mut needs = BTreeMap::<Pool, Need>::new();
+    for transfer in &test.transfers {
+        let locations = routes(transfer).flat_map(|route| route.locations());
+        let local = locations.filter(|location| location.rank == rank);
+        for pool in local.flat_map(|&location| Pool::of(location, system)).flatten() {
+            let need = needs.entry(pool).or_default();
+            need.buffers += 1;
+            need.payload_bytes += u128::from(transfer.bytes);
+            need.overhead_bytes += u128::from(transfer.tuning.offset) + u128::from(padding);
+        }
+    }
+    let claim = |(pool, need): (Pool, Need)| {
+        pool.free_bytes(system).map(|free_bytes| Claim { pool, need, free_bytes })
+    };
+    needs.into_iter().filter_map(claim).collect()
+}
+
+/// Refuses a test whose buffers on `rank` do not fit. Each has `padding` bytes beside its payload.
+pub(crate) fn check_memory(tests: &[Test], system: &System, rank: u32, padding: u64) -> Result<()> {
+    let all_claims = || {
+        tests.iter().flat_map(|test| {
+            claims(test, system, rank, padding).into_iter().map(move |claim| (test, claim))
+        })
+    };
+    let Some((test, claim)) = all_claims().find(|(_, claim)| !claim.fits()) else { return Ok(()) };
+    let largest_size = all_claims().map(|(_, claim)| claim.largest_size()).min().unwrap_or(0);
+    Err(shortage(test, &claim, system, largest_size))
+}
+
+fn shortage(test: &Test, claim: &Claim, system: &System, largest_size: u64) -> Error {
+    let needed = u64::try_from(claim.needed_bytes())
+        .map_or_else(|_| "more than 2^64 bytes".into(), approximate_size);
+    let buffers = match claim.need.buffers {
+        1 => "1 buffer".into(),
+        count => format!("{count} buffers"),
+    };
+    let unit = [1 << 20, 1 << 10].into_iter().find(|&unit| largest_size >= unit).unwrap_or(1);
+    let mend = match largest_size / unit * unit {
+        0 => "no size fits, so use fewer transfers or a smaller offset".into(),
+        size => format!("the largest size that fits is --size {}", compact_size(size)),
+    };
+    within_test(
+        test,
+        format!(
+            "{} needs {needed} for {buffers} on {}, where {} is free and {} of that is kept in \
+             reserve; {mend}",
+            test.name,
+            claim.pool.name(system),
+            approximate_size(claim.free_bytes),
+            approximate_size(claim.margin_bytes()),
+        ),
+    )
+}
+
+/// Halves `wanted` until the tests that `build` makes of it fit on rank 0, down to 1 byte.
+///
+/// A size that `build` refuses is returned as it is, for the caller to meet that error.
+pub(crate) fn largest_size_that_fits(
+    build: impl Fn(u64) -> Result<Vec<Test>>,
+    wanted: u64,
+    system: &System,
+    padding: u64,
+) -> u64 {
+    let fits = |test: &Test| claims(test, system, 0, padding).iter().all(Claim::fits);
+    let mut size = wanted;
+    while size > 1 && build(size).is_ok_and(|tests| !tests.iter().all(fits)) {
+        size /= 2;
+    }
+    size
+}

@@ -1,0 +1,70 @@
+//! Whether the tuning options have possible values, and something to act on.
+
+use super::devices::Hardware;
+use super::{Verdict, executor_name};
+use crate::error::{Error, Result};
+use crate::plan::{MoverKind, Test, Transfer, Tuning};
+
+/// Refuses an option that no transfer of the plan would heed.
+pub(crate) fn check_options_take_effect(tests: &[Test], tuning: &Tuning) -> Result<()> {
+    use MoverKind::{Cpu, Dma, Kernel};
+    let options: [(&str, bool, &[MoverKind]); 7] = [
+        ("--unroll", tuning.unroll.is_some(), &[Kernel]),
+        ("--block-size", tuning.block_size.is_some(), &[Kernel]),
+        ("--word-size", tuning.word_size.is_some(), &[Kernel]),
+        ("--wave-order", tuning.wave_order.is_some(), &[Kernel]),
+        ("--single-launch", tuning.single_launch, &[Kernel]),
+        ("--cache-hint", tuning.cache_hint.is_some(), &[Kernel, Cpu]),
+        ("--chunk", tuning.chunk_bytes.is_some(), &[Dma]),
+    ];
+    for (option, is_given, executors) in options {
+        let heeds = |transfer: &Transfer| {
+            transfer.pong.is_none() && executors.contains(&transfer.route.mover.kind)
+        };
+        if is_given && !tests.iter().flat_map(|test| &test.transfers).any(heeds) {
+            let names: Vec<_> = executors.iter().copied().map(executor_name).collect();
+            return Err(Error::input(format!(
+                "{option} would have no effect: it acts on {}, which no transfer here uses",
+                names.join(" or ")
+            )));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn check_values(transfer: &Transfer, hardware: &Hardware) -> Verdict {
+    let Transfer { tuning, route, .. } = transfer;
+    check_among("--unroll", tuning.unroll, &Tuning::UNROLLS)?;
+    check_among("--word-size", tuning.word_size, &Tuning::WORD_SIZES)?;
+    if tuning.chunk_bytes == Some(0) {
+        return Err("--chunk must be at least 1 byte".into());
+    }
+    if tuning.sub_iterations == Some(0) {
+        return Err("there must be at least 1 sub-iteration".into());
+    }
+    match tuning.block_size {
+        Some(threads) if route.mover.kind == MoverKind::Kernel => {
+            let wave = hardware.gpu(route.mover.rank, route.mover.index)?.wave_size;
+            check_block_size(threads, wave.max(1), tuning.unroll)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_among(option: &str, value: Option<u32>, allowed: &[u32]) -> Verdict {
+    let Some(value) = value.filter(|value| !allowed.contains(value)) else { return Ok(()) };
+    let allowed: Vec<_> = allowed.iter().map(u32::to_string).collect();
+    Err(format!("{option} {value} is not one of {}", allowed.join(", ")))
+}
+
+fn check_block_size(threads: u32, wave: u32, unroll: Option<u32>) -> Verdict {
+    let most = Tuning::max_block_size(unroll.unwrap_or(1));
+    if threads > most {
+        let with = unroll.map(|unroll| format!(" with --unroll {unroll}")).unwrap_or_default();
+        Err(format!("--block-size {threads} is over the limit of {most} threads{with}"))
+    } else if threads == 0 || !threads.is_multiple_of(wave) {
+        Err(format!("--block-size {threads} is not a positive multiple of the wave size, {wave}"))
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! What each executor can be asked to do, on any hardware.
+
+use super::{Verdict, executor_name, routes};
+use crate::plan::language::{MAX_BLOCKS, MAX_LOCATIONS, MAX_THREADS};
+use crate::plan::{Location, MemoryKind, MoverKind, Route, Transfer};
+
+/// The unit in which a copy engine fills memory.
+const FILL_WORD_BYTES: u64 = 4;
+
+pub(super) fn check(transfer: &Transfer) -> Verdict {
+    routes(transfer).try_for_each(check_storage)?;
+    if transfer.pong.is_some() {
+        return routes(transfer).try_for_each(check_ping_pong_half);
+    }
+    if transfer.bytes == 0 {
+        return Err("a size must be at least 1 byte".into());
+    }
+    check_ends(&transfer.route)?;
+    check_workers(transfer)?;
+    check_fill(transfer)
+}
+
+fn check_ends(route: &Route) -> Verdict {
+    let (sources, destinations) = (route.sources.len(), route.destinations.len());
+    if sources + destinations == 0 {
+        return Err("there is nothing to read or write: give a source or a destination".into());
+    }
+    if sources.max(destinations) > MAX_LOCATIONS {
+        let most = MAX_LOCATIONS;
+        return Err(format!("over the limit of {most} sources and {most} destinations"));
+    }
+    let (fits, takes) = match route.mover.kind {
+        MoverKind::Cpu | MoverKind::Kernel => return Ok(()),
+        MoverKind::Dma => {
+            (sources <= 1 && destinations >= 1, "at most one source and at least one destination")
+        }
+        MoverKind::Batch => {
+            (sources == 1 && destinations >= 1, "one source and at least one destination")
+        }
+        MoverKind::Bulk | MoverKind::Nic | MoverKind::NearestNic | MoverKind::File => {
+            (sources == 1 && destinations == 1, "one source and one destination")
+        }
+    };
+    if fits {
+        return Ok(());
+    }
+    Err(format!("{} takes {takes}; C and G take any number", executor_name(route.mover.kind)))
+}
+
+fn check_workers(transfer: &Transfer) -> Verdict {
+    let Some(workers) = transfer.workers else { return Ok(()) };
+    let kind = transfer.route.mover.kind;
+    let (most, unit) = match kind {
+        MoverKind::Dma => return Err(format!("{} takes no worker count", executor_name(kind))),
+        MoverKind::Cpu | MoverKind::File => (MAX_THREADS, "threads"),
+        MoverKind::Nic | MoverKind::NearestNic => (MAX_THREADS, "queue pairs"),
+        MoverKind::Kernel | MoverKind::Bulk => (MAX_BLOCKS, "blocks"),
+        MoverKind::Batch => (MAX_BLOCKS, "batch items"),
+    };
+    match workers {
+        0 => Err(format!("0 {unit} would move nothing: leave the count out")),
+        _ if workers > most => Err(format!("over the limit of {most} {unit} for a transfer")),
+        _ => Ok(()),
+    }
+}
+
+fn check_fill(transfer: &Transfer) -> Verdict {
+    let Transfer { route, bytes, tuning, .. } = transfer;
+    let is_fill = route.mover.kind == MoverKind::Dma && route.sources.is_empty();
+    if is_fill && ![bytes, &tuning.offset].iter().all(|n| n.is_multiple_of(FILL_WORD_BYTES)) {
+        return Err(format!(
+            "without a source, executor D fills whole words, so the size ({bytes}) and the offset \
+             ({}) must be multiples of {FILL_WORD_BYTES}; executor G writes any bytes",
+            tuning.offset
+        ));
+    }
+    Ok(())
+}
+
+fn check_ping_pong_half(route: &Route) -> Verdict {
+    if route.mover.kind != MoverKind::Kernel {
+        Err(format!("a ping-pong needs executor G on both sides, not {}", route.mover))
+    } else if route.sources.len() > 1 || route.destinations.len() != 1 {
+        Err("each half of a ping-pong takes one destination and at most one source".into())
+    } else {
+        Ok(())
+    }
+}
+
+fn check_storage(route: &Route) -> Verdict {
+    let is_storage = |location: &&Location| location.kind == MemoryKind::Storage;
+    let entries = route.locations().filter(is_storage).count();
+    let own =
+        Location { rank: route.mover.rank, kind: MemoryKind::Device, index: route.mover.index };
+    if route.mover.kind != MoverKind::File {
+        return if entries == 0 { Ok(()) } else { Err("only executor F reaches storage".into()) };
+    }
+    if entries != 1 {
+        return Err("executor F needs storage on exactly one side, as in S0->F0->G0".into());
+    }
+    match route.locations().find(|location| !is_storage(location) && **location != own) {
+        Some(other) => Err(format!("executor F reaches only its own GPU's {own}, not {other}")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,41 @@
+//! What the language can say and busmark cannot execute.
+
+use super::refusal;
+use crate::error::Result;
+use crate::plan::{MemoryKind, MoverKind, Test, Transfer};
+
+/// Whether a transfer uses a feature.
+type Uses = fn(&Transfer) -> bool;
+
+const UNSUPPORTED: [(&str, Uses); 8] = [
+    ("ping-pongs", |t| t.pong.is_some()),
+    ("storage (S)", |t| t.route.locations().any(|location| location.kind == MemoryKind::Storage)),
+    ("executor F (file I/O)", |t| t.route.mover.kind == MoverKind::File),
+    ("executor B (batched copy)", |t| t.route.mover.kind == MoverKind::Batch),
+    ("NIC executors (I and N)", |t| {
+        matches!(t.route.mover.kind, MoverKind::Nic | MoverKind::NearestNic)
+    }),
+    ("choosing an XCC by sub-index", |t| has_sub_index(t, MoverKind::Kernel)),
+    ("choosing a copy engine by sub-index", |t| has_sub_index(t, MoverKind::Dma)),
+    ("a GPU executor with memory on another rank (pods)", |t| {
+        let mover = t.route.mover;
+        mover.kind.is_gpu() && t.route.locations().any(|location| location.rank != mover.rank)
+    }),
+];
+
+fn has_sub_index(transfer: &Transfer, kind: MoverKind) -> bool {
+    transfer.route.mover.kind == kind && transfer.route.mover.sub_index.is_some()
+}
+
+/// Refuses by name a feature that no back end executes.
+pub(crate) fn check_supported(tests: &[Test]) -> Result<()> {
+    for test in tests {
+        for transfer in &test.transfers {
+            if let Some((feature, _)) = UNSUPPORTED.iter().find(|(_, uses)| uses(transfer)) {
+                let cause = format!("busmark does not support {feature}");
+                return Err(refusal(test, transfer, false, &cause));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,74 @@
+//! What will run, but may not measure what the user meant.
+
+use std::collections::BTreeMap;
+
+use super::spelled;
+use crate::plan::{Location, MoverKind, Route, Test};
+use crate::system::System;
+
+/// The test's notes, as code and text. Each code appears once at most.
+pub(crate) fn warnings(test: &Test, systems: &[System]) -> Vec<(&'static str, String)> {
+    let copies = |concern: &dyn Fn(&Route) -> Option<String>| {
+        let by_driver = test.transfers.iter().filter(|transfer| {
+            matches!(transfer.route.mover.kind, MoverKind::Dma | MoverKind::Batch)
+        });
+        first_of(by_driver.filter_map(|transfer| {
+            let concern = concern(&transfer.route)?;
+            Some(format!("{}: {concern}", spelled(transfer, systems.len() > 1)))
+        }))
+    };
+    [
+        ("oversubscribed", first_of(oversubscribed_nodes(test, systems))),
+        ("other-gpu-may-copy", copies(&|route| other_gpu_may_copy(route, systems))),
+        ("no-gpu-memory", copies(&no_gpu_memory)),
+    ]
+    .into_iter()
+    .filter_map(|(code, text)| Some((code, text?)))
+    .collect()
+}
+
+fn first_of(mut texts: impl Iterator<Item = String>) -> Option<String> {
+    let first = texts.next()?;
+    Some(match texts.count() {
+        0 => first,
+        more => format!("{first} (and {more} more like it)"),
+    })
+}
+
+fn oversubscribed_nodes(test: &Test, systems: &[System]) -> impl Iterator<Item = String> {
+    let mut threads = BTreeMap::<(u32, u32), u64>::new();
+    for transfer in &test.transfers {
+        let mover = transfer.route.mover;
+        if mover.kind == MoverKind::Cpu {
+            // A transfer without a count takes at least one thread.
+            *threads.entry((mover.rank, mover.index)).or_default() +=
+                u64::from(transfer.workers.unwrap_or(1));
+        }
+    }
+    threads.into_iter().filter_map(|((rank, node), threads)| {
+        let cpus = systems.get(rank as usize)?.numa_nodes.get(node as usize)?.cpus.len();
+        let of_rank = if systems.len() > 1 { format!(" of rank {rank}") } else { String::new() };
+        let noun = if cpus == 1 { "CPU" } else { "CPUs" };
+        (threads > cpus as u64).then(|| {
+            format!(
+                "{threads} threads take turns on the {cpus} {noun} of NUMA node {node}{of_rank}"
+            )
+        })
+    })
+}
+
+/// The driver picks the engine by the memory: the source's GPU, or else the destination's.
+fn other_gpu_may_copy(route: &Route, systems: &[System]) -> Option<String> {
+    let card = |rank: u32, index: u32| {
+        Some((rank, systems.get(rank as usize)?.gpus.get(index as usize)?.ordinal))
+    };
+    let Location { rank, index, .. } = *route.locations().find(|end| end.kind.is_on_gpu())?;
+    (card(rank, index) != card(route.mover.rank, route.mover.index)).then(|| {
+        format!("the driver may have GPU {index} do this copy, not GPU {}", route.mover.index)
+    })
+}
+
+fn no_gpu_memory(route: &Route) -> Option<String> {
+    let on_host = route.locations().all(|location| !location.kind.is_on_gpu());
+    on_host.then(|| "neither side is GPU memory, so the driver may do the work on the CPU".into())
+}

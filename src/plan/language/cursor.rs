@@ -1,0 +1,135 @@
+//! A position in the plain spelling of a line.
+
+use super::mistake::{Mistake, Parsed, Span};
+use crate::text::quoted;
+
+#[derive(Clone, Copy)]
+pub(super) struct Cursor<'a> {
+    line: &'a str,
+    position: usize,
+}
+
+impl<'a> Cursor<'a> {
+    pub(super) fn new(line: &'a str) -> Self {
+        Self { line: line.trim_end_matches(' '), position: 0 }
+    }
+
+    pub(super) fn position(&self) -> usize {
+        self.position
+    }
+
+    pub(super) fn span_from(&self, start: usize) -> Span {
+        start..self.position
+    }
+
+    fn rest(&self) -> &'a str {
+        &self.line[self.position..]
+    }
+
+    pub(super) fn at_end(&self) -> bool {
+        self.position == self.line.len()
+    }
+
+    /// The next character, in upper case.
+    pub(super) fn peek(&self) -> Option<char> {
+        self.rest().chars().next().map(|c| c.to_ascii_uppercase())
+    }
+
+    pub(super) fn at(&self, wanted: char) -> bool {
+        self.peek() == Some(wanted)
+    }
+
+    pub(super) fn at_digit(&self) -> bool {
+        self.peek().is_some_and(|c| c.is_ascii_digit())
+    }
+
+    pub(super) fn at_letter(&self) -> bool {
+        self.peek().is_some_and(|c| c.is_ascii_alphabetic())
+    }
+
+    /// Whether the text just passed ends so.
+    pub(super) fn follows(&self, text: &str) -> bool {
+        self.line[..self.position].ends_with(text)
+    }
+
+    pub(super) fn advance(&mut self) {
+        self.position += self.peek().map_or(0, char::len_utf8);
+    }
+
+    pub(super) fn eat(&mut self, wanted: char) -> bool {
+        let found = self.at(wanted);
+        if found {
+            self.advance();
+        }
+        found
+    }
+
+    pub(super) fn eat_while(&mut self, wanted: impl Fn(char) -> bool) -> &'a str {
+        let rest = self.rest();
+        let length = rest.find(|c| !wanted(c)).unwrap_or(rest.len());
+        self.position += length;
+        &rest[..length]
+    }
+
+    pub(super) fn skip_spaces(&mut self) {
+        while self.eat(' ') {}
+    }
+
+    /// Moves past whatever `step` reads only if it succeeds.
+    pub(super) fn attempt(&mut self, step: impl FnOnce(&mut Self) -> bool) -> bool {
+        let mut ahead = *self;
+        let succeeded = step(&mut ahead);
+        if succeeded {
+            *self = ahead;
+        }
+        succeeded
+    }
+
+    pub(super) fn eat_after_spaces(&mut self, wanted: char) -> bool {
+        self.attempt(|ahead| {
+            ahead.skip_spaces();
+            ahead.eat(wanted)
+        })
+    }
+
+    /// Takes `->`, `-->` or `=>`.
+    pub(super) fn eat_arrow(&mut self) -> bool {
+        self.attempt(|ahead| {
+            !ahead.eat_while(|c| c == '-' || c == '=').is_empty() && ahead.eat('>')
+        })
+    }
+
+    pub(super) fn eat_word(&mut self) -> &'a str {
+        self.eat_while(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '*' | '[' | ']'))
+    }
+
+    /// Takes a decimal number, which `what` names in messages.
+    pub(super) fn number(&mut self, what: &str, mend: &str) -> Parsed<u32> {
+        let start = self.position;
+        let digits = self.eat_while(|c| c.is_ascii_digit());
+        if digits.is_empty() {
+            return Err(self.expected(what, mend));
+        }
+        digits.parse().map_err(|_| {
+            let cause = format!("{} is too large for {what}", quoted(digits));
+            Mistake::new(self.span_from(start), cause, mend)
+        })
+    }
+
+    /// The mistake of finding the next word or sign in place of `what`.
+    pub(super) fn expected(&self, what: &str, mend: impl Into<String>) -> Mistake {
+        let mut end = *self;
+        if end.eat_word().is_empty() && !end.eat_arrow() {
+            end.advance();
+        }
+        let span = end.span_from(self.position);
+        let found = match &self.line[span.clone()] {
+            "" => "the end of the line".into(),
+            " " => "a space".into(),
+            word if word.is_ascii() => quoted(word),
+            // It may look just like the ASCII character that was meant.
+            sign => format!("{} (U+{:04X})", quoted(sign), self.peek().map_or(0, u32::from)),
+        };
+        Mistake::new(span, format!("expected {what}, found {found}"), mend)
+    }
+}

@@ -1,0 +1,265 @@
+//! A whole file or command line, and the tests it makes.
+
+use super::inventory::Inventory;
+use super::mistake::{Mistake, Parsed, visible};
+use super::spelling::{plain, without_comment};
+use super::syntax::{Entry, Work};
+use super::wildcards::for_each_route;
+use super::{MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_PLAN_TRANSFERS, MAX_TEST_TRANSFERS, forms};
+use crate::error::{Error, Result};
+use crate::plan::{Pong, Route, Test, Transfer, Tuning};
+use crate::text::{is_space, printable, quoted};
+use crate::units::format_size;
+
+const MAX_REPORTED_MISTAKES: usize = 5;
+const EXAMPLE: &str = "'C0->D0->G0'";
+
+/// Text that is known to be well formed and to hold a test.
+///
+/// It keeps the text and parses it again to expand it: the entries of a large file would take
+/// thirty times the room, before it is known whether the plan is within its limits.
+#[derive(Clone, Debug)]
+pub(crate) struct Script {
+    /// `None` for the command line.
+    file_name: Option<String>,
+    text: String,
+    uses_default_size: bool,
+}
+
+/// A line that is neither blank nor a comment.
+struct Line<'a> {
+    number: usize,
+    text: &'a str,
+    /// The blank lines and comments since the last such line.
+    preamble: &'a str,
+}
+
+impl Script {
+    /// All the words together are one test.
+    pub(crate) fn from_arguments(arguments: &[String]) -> Result<Self> {
+        if let Some(stump) = arguments.iter().find(|word| word.ends_with('-')) {
+            return Err(Error::input(format!(
+                "{} is what a shell leaves of a transfer without quotes: it takes each '>' to \
+                 mean a file to write, and may have made such files here\n  \
+                 help: quote each transfer, as in {EXAMPLE}",
+                quoted(stump)
+            )));
+        }
+        // A comment ends with its argument, or it would hide the transfers after it.
+        let words: Vec<_> =
+            arguments.iter().flat_map(|word| word.lines()).map(without_comment).collect();
+        Self::checked(None, words.join(" "))
+    }
+
+    /// Each line is a test. `name` is how messages call the file.
+    pub(crate) fn from_text(name: &str, text: &str) -> Result<Self> {
+        let name = printable(name);
+        if text.len() as u64 > MAX_FILE_BYTES {
+            let limit = format_size(MAX_FILE_BYTES);
+            return Err(Error::input(format!("{name} is larger than the limit of {limit}")));
+        }
+        Self::checked(Some(name), text.replace("\r\n", "\n").replace('\r', "\n"))
+    }
+
+    /// Whether any transfer takes its size from the `sizes` given to [`Self::expand`].
+    pub(crate) fn uses_default_size(&self) -> bool {
+        self.uses_default_size
+    }
+
+    /// One test for each line and size. A line whose transfers have their own sizes runs once.
+    pub(crate) fn expand(
+        &self,
+        inventory: &Inventory,
+        sizes: &[u64],
+        tuning: Tuning,
+    ) -> Result<Vec<Test>> {
+        if sizes.is_empty() && self.uses_default_size {
+            return Err(Error::input("a transfer has no size: give --size, or add @SIZE to it"));
+        }
+        let mut budget = Budget::default();
+        self.for_each_line(|_, entries| {
+            let repeats = sizes_of(entries, sizes).len() as u64;
+            entries.iter().try_for_each(|entry| {
+                for_each_transfer(entry, inventory, |_, _| budget.spend(entry, 1, repeats))
+            })?;
+            budget.end_test();
+            Ok(())
+        })?;
+
+        let mut tests = Vec::new();
+        self.for_each_line(|line, entries| {
+            let mut comments = line.comments();
+            for &size in sizes_of(entries, sizes) {
+                tests.push(Test {
+                    name: format!("test {}", tests.len() + 1),
+                    origin: self.file_name.as_ref().map(|name| format!("{name}:{}", line.number)),
+                    comments: std::mem::take(&mut comments),
+                    transfers: transfers(entries, inventory, size, tuning)?,
+                });
+            }
+            Ok(())
+        })?;
+        Ok(tests)
+    }
+
+    fn checked(file_name: Option<String>, text: String) -> Result<Self> {
+        let script = Self { file_name, text, uses_default_size: false };
+        let (mut has_test, mut uses_default_size) = (false, false);
+        let mut budget = Budget::default();
+        let mut mistakes = Vec::new();
+        for line in script.lines() {
+            let checked = line.entries().and_then(|entries| {
+                has_test |= !entries.is_empty();
+                uses_default_size |= entries.iter().any(Entry::uses_default_size);
+                entries
+                    .iter()
+                    .try_for_each(|entry| budget.spend(entry, entry.fewest_transfers(), 1))
+            });
+            budget.end_test();
+            if let Err(mistake) = checked {
+                if mistakes.len() == MAX_REPORTED_MISTAKES {
+                    mistakes.push(format!("more mistakes follow, from line {} on", line.number));
+                    break;
+                }
+                mistakes.push(script.show(&line, &mistake));
+            }
+            if budget.plan_is_over() {
+                break;
+            }
+        }
+        if !mistakes.is_empty() {
+            return Err(Error::input(mistakes.join("\n\n")));
+        }
+        if !has_test {
+            return Err(Error::input(match &script.file_name {
+                Some(name) => format!("{name} holds no test: write one a line, such as {EXAMPLE}"),
+                None => format!("no transfer was given: name one, such as {EXAMPLE}"),
+            }));
+        }
+        Ok(Self { uses_default_size, ..script })
+    }
+
+    fn lines(&self) -> impl Iterator<Item = Line<'_>> {
+        let (mut preamble_start, mut next_start) = (0, 0);
+        self.text.split_inclusive('\n').zip(1..).filter_map(move |(whole, number)| {
+            let start = next_start;
+            next_start += whole.len();
+            let text = whole.strip_suffix('\n').unwrap_or(whole);
+            let first = text.chars().find(|&c| !is_space(c));
+            if matches!(first, None | Some('#')) && text.len() <= MAX_LINE_BYTES {
+                return None;
+            }
+            let preamble = &self.text[preamble_start..start];
+            preamble_start = next_start;
+            Some(Line { number, text, preamble })
+        })
+    }
+
+    fn for_each_line(&self, mut visit: impl FnMut(&Line, &[Entry]) -> Parsed<()>) -> Result<()> {
+        self.lines().try_for_each(|line| {
+            let visited = line.entries().and_then(|entries| match entries.as_slice() {
+                [] => Ok(()),
+                entries => visit(&line, entries),
+            });
+            visited.map_err(|mistake| Error::input(self.show(&line, &mistake)))
+        })
+    }
+
+    fn show(&self, line: &Line, mistake: &Mistake) -> String {
+        mistake.show(self.file_name.as_deref().unwrap_or("arguments"), line.number, line.text)
+    }
+}
+
+impl Line<'_> {
+    fn entries(&self) -> Parsed<Vec<Entry>> {
+        if self.text.len() > MAX_LINE_BYTES {
+            let limit = format_size(MAX_LINE_BYTES as u64);
+            let mend = "wildcards and lists, such as G* and G[0..3], say more in less room";
+            return Err(Mistake::new(0..0, format!("over the limit of {limit} for a line"), mend));
+        }
+        forms::parse(&plain(self.text))
+    }
+
+    fn comments(&self) -> Vec<String> {
+        let lines = self.preamble.lines().map(|line| line.trim_matches(is_space));
+        lines.filter(|line| line.starts_with("##")).map(visible).collect()
+    }
+}
+
+/// Counts transfers against the limits of a test and of the plan.
+#[derive(Default)]
+struct Budget {
+    in_test: u64,
+    in_plan: u64,
+}
+
+impl Budget {
+    /// Adds transfers to a test that runs `repeats` times.
+    fn spend(&mut self, entry: &Entry, transfers: u64, repeats: u64) -> Parsed<()> {
+        self.in_test = self.in_test.saturating_add(transfers);
+        if self.in_test > MAX_TEST_TRANSFERS {
+            return Err(Mistake::new(
+                entry.span.clone(),
+                format!("over the limit of {MAX_TEST_TRANSFERS} transfers in a test"),
+                "narrow the lists and wildcards: each one multiplies the count",
+            ));
+        }
+        self.in_plan = self.in_plan.saturating_add(transfers.saturating_mul(repeats));
+        if self.plan_is_over() {
+            return Err(Mistake::new(
+                entry.span.clone(),
+                format!("over the limit of {MAX_PLAN_TRANSFERS} transfers in all tests together"),
+                "use fewer sizes, or split the tests over several runs",
+            ));
+        }
+        Ok(())
+    }
+
+    fn end_test(&mut self) {
+        self.in_test = 0;
+    }
+
+    fn plan_is_over(&self) -> bool {
+        self.in_plan > MAX_PLAN_TRANSFERS
+    }
+}
+
+/// The default sizes that a line runs with: a single, unused one if it needs none.
+fn sizes_of<'a>(entries: &[Entry], sizes: &'a [u64]) -> &'a [u64] {
+    if entries.iter().any(Entry::uses_default_size) { sizes } else { &[0] }
+}
+
+/// Visits each route of an entry; in a ping-pong, each ping with each pong.
+fn for_each_transfer(
+    entry: &Entry,
+    inventory: &Inventory,
+    mut visit: impl FnMut(&Route, Option<(&Route, u32)>) -> Parsed<()>,
+) -> Parsed<()> {
+    for_each_route(&entry.pattern, inventory, &mut |route| match &entry.work {
+        Work::Move { .. } => visit(route, None),
+        Work::PingPong { pong, laps } => {
+            for_each_route(pong, inventory, &mut |pong| visit(route, Some((pong, *laps))))
+        }
+    })
+}
+
+fn transfers(
+    entries: &[Entry],
+    inventory: &Inventory,
+    default_size: u64,
+    tuning: Tuning,
+) -> Parsed<Vec<Transfer>> {
+    let mut transfers = Vec::with_capacity(entries.len());
+    for entry in entries {
+        let (workers, bytes) = match entry.work {
+            Work::Move { workers, bytes } => (workers, bytes.unwrap_or(default_size)),
+            Work::PingPong { .. } => (None, 0),
+        };
+        for_each_transfer(entry, inventory, |route, pong| {
+            let pong = pong.map(|(route, laps)| Box::new(Pong { route: route.clone(), laps }));
+            transfers.push(Transfer { route: route.clone(), workers, bytes, pong, tuning });
+            Ok(())
+        })?;
+    }
+    Ok(transfers)
+}

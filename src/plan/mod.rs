@@ -2,11 +2,14 @@
 
 pub(crate) mod checks;
 pub(crate) mod language;
+pub(crate) mod peak;
 mod transfer;
 mod tuning;
 
 pub(crate) use transfer::*;
 pub(crate) use tuning::*;
+
+use crate::report;
 
 /// Transfers that run at the same time.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,5 +19,26 @@ pub(crate) struct Test {
     pub origin: Option<String>,
     /// The `##` lines just above it in a file.
     pub comments: Vec<String>,
+    pub place: Option<report::Place>,
     pub transfers: Vec<Transfer>,
+}
+
+impl Test {
+    /// The test in a report, before anything is measured.
+    pub(crate) fn listing(&self) -> report::Test {
+        let listing = |transfer: &Transfer| report::Transfer {
+            spec: transfer.to_string(),
+            bytes: transfer.bytes,
+            workers: transfer.workers,
+            ..report::Transfer::default()
+        };
+        report::Test {
+            name: self.name.clone(),
+            comments: self.comments.clone(),
+            line: Some(language::to_line(self, false)),
+            place: self.place.clone(),
+            transfers: self.transfers.iter().map(listing).collect(),
+            ..report::Test::default()
+        }
+    }
 }

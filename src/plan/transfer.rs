@@ -240,3 +240,13 @@ impl fmt::Display for Transfer {
         f.write_str(")")
     }
 }
+
+impl crate::system::System {
+    /// The index of the NUMA node that host memory at `location` lies on.
+    pub(crate) fn node_index(&self, location: Location) -> u32 {
+        if !location.kind.is_indexed_by_gpu() {
+            return location.index;
+        }
+        self.gpus.get(location.index as usize).and_then(|gpu| gpu.numa_node).unwrap_or(0)
+    }
+}

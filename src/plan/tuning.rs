@@ -23,9 +23,11 @@ pub(crate) struct Tuning {
     pub single_launch: bool,
     /// `G`: repeat the pass in the blocks' shared memory rather than in the buffer.
     pub on_chip: bool,
+    /// `G`: time one thread's chain of dependent loads from the source, in place of reading it all.
+    pub chase: bool,
     /// `D`: move the payload in copies of this many bytes.
     pub chunk_bytes: Option<u64>,
-    /// `C`: call the C library's `memcpy` or `memset` in place of our own loops.
+    /// `C`: call the C library's `memcpy` in place of our own loop.
     pub libc: bool,
 }
 
@@ -41,6 +43,11 @@ impl Tuning {
     pub(crate) fn max_block_size(unroll: u32) -> u32 {
         if unroll > 8 { 512 } else { 1024 }
     }
+}
+
+/// How an option's value is spelled on the command line.
+pub(crate) fn value_name(value: impl ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
 }
 
 /// Which accesses are marked as not worth caching.

@@ -1,5 +1,62 @@
 //! One snapshot of a host's devices, links and settings.
 
+mod host;
 mod model;
+mod sysroot;
 
 pub use model::*;
+pub(crate) use sysroot::Sysroot;
+
+use crate::backends::gpu;
+use crate::error::{Error, Result};
+
+impl System {
+    /// Looks at this host, loading its GPU runtime if it has one. It runs no load.
+    pub fn discover() -> Self {
+        let root = Sysroot::live();
+        let mut system = host::read(&root);
+        match gpu::inventory() {
+            Ok((runtime, gpus)) => (system.gpu_runtime, system.gpus) = (Some(runtime), gpus),
+            Err(reason) => system.no_gpu_reason = Some(reason),
+        }
+        for gpu in &mut system.gpus {
+            host::locate(&root, &system.numa_nodes, gpu);
+        }
+        system
+    }
+
+    /// The snapshot of this host without its GPUs, for work that needs none.
+    pub(crate) fn discover_host() -> Self {
+        host::read(&Sysroot::live())
+    }
+
+    /// Keeps these GPUs, numbered in this order. One that is named twice makes logical GPUs.
+    pub(crate) fn select_gpus(&mut self, chosen: &[u32]) -> Result<()> {
+        let select = |&index: &u32| {
+            let mut gpu = self.gpus.get(index as usize).cloned().ok_or_else(|| {
+                let instead = match &self.no_gpu_reason {
+                    Some(reason) => format!("there is none: {reason}"),
+                    None => format!("the last is {}", self.gpus.len().saturating_sub(1)),
+                };
+                Error::input(format!("--gpus names GPU {index}, but {instead}"))
+            })?;
+            gpu.logical = chosen.iter().filter(|&&other| other == index).count() > 1;
+            let link = |&peer: &u32| gpu.peers.get(peer as usize).cloned().unwrap_or_default();
+            gpu.peers = chosen.iter().map(link).collect();
+            Ok(gpu)
+        };
+        self.gpus = chosen.iter().map(select).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    /// How much of each cache level `threads` threads have between them, nearest level first.
+    pub(crate) fn cache_capacities(&self, node: &NumaNode, threads: u32) -> Vec<(u32, u64)> {
+        let cores = threads.min(node.cores).max(1);
+        let cpus_per_core = self.cpu_caches.first().map_or(1, |l1| l1.shared_by_cpus.max(1));
+        let capacity = |cache: &CpuCache| {
+            let cores_per_instance = (cache.shared_by_cpus / cpus_per_core).max(1);
+            (cache.level, cache.bytes * u64::from(cores.div_ceil(cores_per_instance)))
+        };
+        self.cpu_caches.iter().map(capacity).collect()
+    }
+}

@@ -82,6 +82,19 @@ pub struct GpuRuntime {
     pub vendor: Vendor,
     /// The CUDA or HIP version it implements.
     pub version: String,
+    /// How many streams of a GPU can work at once.
+    pub queues: HardwareQueues,
+}
+
+/// The runtime's limit on hardware queues. Streams beyond it take turns.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct HardwareQueues {
+    /// The environment variable that sets it.
+    pub variable: String,
+    /// The queues of each GPU.
+    pub count: u32,
 }
 
 /// A GPU, or one of several logical GPUs made of one card.
@@ -137,6 +150,8 @@ pub struct Gpu {
     pub bulk_copy: bool,
     /// Whether the host's CPUs can address all of its memory.
     pub host_addressable: bool,
+    /// Whether it reaches host memory over a link of its own, not over PCIe.
+    pub coherent_host_link: bool,
     /// The PCIe link's line rate in one direction, at its top speed and width.
     pub pcie_gb_per_s: Option<f64>,
     /// Its way to each GPU of [`System::gpus`], itself included.

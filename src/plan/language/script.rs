@@ -91,6 +91,7 @@ impl Script {
             let mut comments = line.comments();
             for &size in sizes_of(entries, sizes) {
                 tests.push(Test {
+                    place: None,
                     name: format!("test {}", tests.len() + 1),
                     origin: self.file_name.as_ref().map(|name| format!("{name}:{}", line.number)),
                     comments: std::mem::take(&mut comments),

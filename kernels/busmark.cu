@@ -1,0 +1,14 @@
+// Every kernel, for both vendors. `cargo xtask kernels` compiles this into compiled/.
+// src/backends/gpu/abi.rs mirrors the structs.
+
+#if __CUDA_ARCH__ >= 900
+// The sm_50 build serves every NVIDIA GPU, so this one holds only what that cannot.
+#include "bulk.cuh"
+#else
+#include "gate.cuh"
+#include "integrity.cuh"
+#include "move.cuh"
+#include "on_chip.cuh"
+
+static_assert(sizeof(Image) == 320 && sizeof(Verdict) == 32 && sizeof(Move) == 392);
+#endif

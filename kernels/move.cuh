@@ -1,0 +1,36 @@
+// The kernels of executor G.
+#pragma once
+#include "mover.cuh"
+
+// Any moves, one in each row of blocks, each timed by the GPU's clock if it asks for that.
+template <int LANES, int UNROLL> DEVICE void run_table(const Move* __restrict__ table) {
+  const Move& move = table[block_row()];
+  if (block_index() >= move.blocks) return;
+  if (move.clocks && thread_index() == 0) atomic_max(move.clocks, ~clock_ticks());
+  Mover<ANY, ANY>{move}.template run<LANES, UNROLL>();
+  if (!move.clocks) return;
+  // The clock stops only once the writes have arrived.
+  fence_system();
+  sync_block();
+  if (thread_index() == 0) atomic_max(move.clocks + 8, clock_ticks());
+}
+
+#define TABLE_KERNEL(BYTES, UNROLL)                                                   \
+  KERNEL(UNROLL > 8 ? 512 : 1024) table_w##BYTES##_u##UNROLL(const Move* __restrict__ table) { \
+    run_table<BYTES / 4, UNROLL>(table);                                              \
+  }
+#define TABLE_KERNELS(UNROLL) TABLE_KERNEL(4, UNROLL) TABLE_KERNEL(8, UNROLL) TABLE_KERNEL(16, UNROLL)
+
+TABLE_KERNELS(1) TABLE_KERNELS(2) TABLE_KERNELS(3) TABLE_KERNELS(4) TABLE_KERNELS(5)
+TABLE_KERNELS(6) TABLE_KERNELS(7) TABLE_KERNELS(8) TABLE_KERNELS(16)
+
+// The common routes with 16-byte words have lean kernels of their own.
+#define ROUTE_KERNEL(NAME, SOURCES, DESTINATIONS, UNROLL) \
+  KERNEL(1024) NAME##_u##UNROLL(const Move move) {        \
+    Mover<SOURCES, DESTINATIONS>{move}.run<4, UNROLL>();  \
+  }
+#define ROUTE_KERNELS(UNROLL)                                              \
+  ROUTE_KERNEL(read, 1, 0, UNROLL) ROUTE_KERNEL(write, 0, 1, UNROLL)       \
+  ROUTE_KERNEL(copy, 1, 1, UNROLL) ROUTE_KERNEL(add, 2, 1, UNROLL)
+
+ROUTE_KERNELS(1) ROUTE_KERNELS(2) ROUTE_KERNELS(4) ROUTE_KERNELS(8)

@@ -1,0 +1,61 @@
+//! Running transfers from a Rust program.
+
+use std::time::Duration;
+
+use crate::engine::{Length, Settings, Verify};
+use crate::error::Error;
+use crate::plan::Tuning;
+use crate::plan::language::Script;
+use crate::report::Report;
+use crate::runner::script;
+use crate::system::System;
+use crate::units::SizeRange;
+
+/// Tests in the transfer language, parsed but not yet matched with a host's devices.
+pub struct Plan(Script);
+
+/// How to measure. Start from [`Options::default`]; `None` means what the command line does
+/// without the flag.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Bytes for each transfer that has no size of its own.
+    pub size: Option<u64>,
+    /// Timed iterations of each test.
+    pub iterations: Option<u64>,
+    /// Untimed iterations before them.
+    pub warmups: Option<u64>,
+    /// The longest wait without progress.
+    pub timeout: Option<Duration>,
+    /// The seed of the payload.
+    pub seed: Option<u32>,
+    /// Which iterations are checked.
+    pub verify: Verify,
+}
+
+impl Plan {
+    /// Reads one test from each line, as `busmark run -f` does.
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        Script::from_text("plan", text).map(Self)
+    }
+
+    /// Measures and verifies every test. An error means that nothing ran; a test that fails or
+    /// finds damage says so in the report.
+    pub fn run(&self, system: &System, options: &Options) -> Result<Report, Error> {
+        if options.size == Some(0) || options.iterations == Some(0) {
+            return Err(Error::input("the size and the iterations must be above zero"));
+        }
+        let defaults = Settings::default();
+        let settings = Settings {
+            length: options.iterations.map_or(defaults.length, Length::Iterations),
+            warmups: options.warmups.unwrap_or(defaults.warmups),
+            timeout: options.timeout.unwrap_or(defaults.timeout),
+            seed: options.seed.unwrap_or(defaults.seed),
+            verify: options.verify,
+            pattern: None,
+        };
+        let size = options.size.map(|bytes| SizeRange { first: bytes, last: bytes });
+        let session = script::plan(&self.0, system.clone(), settings, size, Tuning::default())?;
+        Ok(session.run(&mut |_, _| ()))
+    }
+}

@@ -1,0 +1,194 @@
+//! Executor `C`: pinned threads, each with its own share of the payload.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use super::loops::Pass;
+use super::team::share;
+use super::{GatedTeam, HostSpan, Team};
+use crate::backends::{Executor, Job, Memory, Poll, Shape};
+use crate::error::{Error, Result};
+use crate::integrity::{self, Check, Content, Image, Stores};
+use crate::plan::{CacheHint, value_name};
+use crate::report::Note;
+use crate::simd::{self, InstructionSet};
+use crate::system::System;
+
+/// A thread with less to do adds more skew than speed.
+const LEAST_BYTES_PER_THREAD: u64 = 16 << 10;
+
+pub(super) fn experiment() -> (usize, usize) {
+    static V: std::sync::OnceLock<(usize, usize)> = std::sync::OnceLock::new();
+    let get = |n, d| std::env::var(n).ok().and_then(|v| v.parse().ok()).unwrap_or(d);
+    *V.get_or_init(|| (get("X_WAYS", 2), get("X_DIST", 2048)))
+}
+
+/// An executor for each job. Jobs on one node get different CPUs while there are enough.
+pub(crate) fn executors(jobs: &[&Job], system: &System) -> Result<Vec<Box<dyn Executor>>> {
+    let mut by_node: HashMap<u32, Vec<&Job>> = HashMap::new();
+    for job in jobs {
+        by_node.entry(job.transfer.route.mover.index).or_default().push(job);
+    }
+    let mut executors: Vec<Box<dyn Executor>> = Vec::new();
+    for (index, jobs) in by_node {
+        let node = &system.numa_nodes[index as usize];
+        let taken: u32 = jobs.iter().filter_map(|job| job.transfer.workers).sum();
+        let open = jobs.iter().filter(|job| job.transfer.workers.is_none()).count() as u32;
+        let fair_share = u64::from(node.cores.saturating_sub(taken) / open.max(1));
+        let footprint: u64 = jobs.iter().map(|job| job.footprint()).sum();
+        let threads = |job: &Job| {
+            let useful = job.transfer.bytes / LEAST_BYTES_PER_THREAD;
+            job.transfer.workers.unwrap_or(fair_share.min(useful).max(1) as u32)
+        };
+        let caches = system.cache_capacities(node, jobs.iter().map(|job| threads(job)).sum());
+        let from_memory = footprint > caches.last().map_or(32 << 20, |(_, bytes)| *bytes);
+        let mut cpus = node.cpus.iter().copied().cycle();
+        for job in jobs {
+            let cpus: Vec<_> = cpus.by_ref().take(threads(job) as usize).collect();
+            let gate = GatedTeam::new(Team::pinned(&cpus)?);
+            executors
+                .push(Box::new(CpuExecutor { work: Arc::new(Work::new(job, from_memory)?), gate }));
+        }
+    }
+    Ok(executors)
+}
+
+struct CpuExecutor {
+    work: Arc<Work>,
+    gate: GatedTeam,
+}
+
+struct Work {
+    /// Keeps the buffers alive for as long as a thread holds this.
+    job: Job,
+    sources: Vec<usize>,
+    destinations: Vec<usize>,
+    hint: CacheHint,
+    /// Whether the test's buffers are too large for the caches.
+    from_memory: bool,
+}
+
+impl Work {
+    fn new(job: &Job, from_memory: bool) -> Result<Self> {
+        let addresses = |buffers: &[Arc<dyn Memory>]| {
+            let addresses = buffers.iter().map(|memory| Some(memory.host_address()? as usize));
+            let unreachable = || Error::failed("the CPUs cannot address one of its buffers");
+            addresses.collect::<Option<Vec<_>>>().ok_or_else(unreachable)
+        };
+        let streams = from_memory && !job.destinations.is_empty();
+        let fastest = if streams { CacheHint::Stores } else { CacheHint::None };
+        Ok(Self {
+            sources: addresses(&job.sources)?,
+            destinations: addresses(&job.destinations)?,
+            hint: job.transfer.tuning.cache_hint.unwrap_or(fastest),
+            job: job.clone(),
+            from_memory,
+        })
+    }
+
+    fn stores(streaming: bool) -> Stores {
+        if streaming { Stores::Streaming } else { Stores::Cached }
+    }
+
+    fn run(&self, part: Range<u64>, written: &Image, cancelled: &AtomicBool) -> Option<u32> {
+        let span = part.start as usize..part.end as usize;
+        // SAFETY: the job's buffers are page-aligned, alive and longer than the payload by a guard
+        // band, and no other thread has this share.
+        let pass = unsafe {
+            Pass::new(&self.sources, &self.destinations, span.clone(), self.hint, self.from_memory)
+        };
+        let mut checksum = 0u32;
+        for _ in 0..self.job.transfer.tuning.passes() {
+            if cancelled.load(Ordering::Relaxed) {
+                break;
+            }
+            // Hiding the pass from the optimiser keeps it from merging repeats.
+            if self.sources.is_empty() || self.job.transfer.tuning.libc {
+                std::hint::black_box(self).write(&span, written);
+            } else {
+                checksum = checksum.wrapping_add(simd::run(std::hint::black_box(&pass)));
+            }
+        }
+        self.destinations.is_empty().then_some(checksum)
+    }
+
+    /// A pass that writes the pattern, or that the C library makes.
+    fn write(&self, span: &Range<usize>, written: &Image) {
+        // SAFETY: as in `run`.
+        let part_of = |buffer: &usize| unsafe {
+            std::slice::from_raw_parts_mut((buffer + span.start) as *mut u8, span.len())
+        };
+        for destination in self.destinations.iter().map(part_of) {
+            match self.sources.first().map(part_of) {
+                Some(source) => destination.copy_from_slice(source),
+                None => {
+                    let stores = Self::stores(self.hint.streams_stores());
+                    integrity::fill(destination, span.start as u64, written, stores);
+                }
+            }
+        }
+    }
+}
+
+impl CpuExecutor {
+    /// The memory's bytes, if it is host memory. A GPU fills and checks its own.
+    fn span_of(&self, memory: &dyn Memory) -> Option<HostSpan> {
+        let address = memory.pages().and(memory.host_address())?;
+        // SAFETY: one of the job's buffers, which the caller lends for the call.
+        Some(unsafe { HostSpan::new(address, self.work.job.extent) })
+    }
+}
+
+impl Executor for CpuExecutor {
+    fn shapes(&self) -> Vec<Shape> {
+        let details = if self.work.job.transfer.tuning.libc {
+            vec![("code", "the C library's memcpy".into())]
+        } else {
+            let instructions = InstructionSet::widest().name().into();
+            vec![("instructions", instructions), ("cache-hint", value_name(self.work.hint))]
+        };
+        vec![Shape::new(&self.work.job, Some(self.gate.team.len() as u32), details)]
+    }
+
+    fn arm(&mut self, contents: &[Content]) -> Result<()> {
+        let (work, workers) = (self.work.clone(), self.gate.team.len());
+        let written = Image::plain(contents[work.job.index].clone(), work.job.payload.clone());
+        self.gate.arm(move |worker, cancelled| {
+            Ok(work.run(share(&work.job.payload, worker, workers), &written, cancelled))
+        });
+        Ok(())
+    }
+
+    fn release(&mut self, at: Instant) {
+        self.gate.release(at);
+    }
+
+    fn poll(&mut self) -> Result<Poll> {
+        self.gate.poll(self.work.job.index)
+    }
+
+    /// Buffers that fit the caches are filled by the threads that will move them, so that checking
+    /// leaves the caches as an unchecked pass would.
+    fn fill(&self, memory: &dyn Memory, image: &Image) -> Result<()> {
+        match self.span_of(memory).filter(|_| !self.work.from_memory) {
+            Some(span) => span.fill(Some(&self.gate.team), image, Stores::Cached),
+            None => memory.fill(image)?,
+        }
+        Ok(())
+    }
+
+    fn check(&self, memory: &dyn Memory, image: &Image) -> Result<Check> {
+        match self.span_of(memory).filter(|_| !self.work.from_memory) {
+            Some(span) => Ok(span.check(Some(&self.gate.team), image)),
+            None => memory.check(image),
+        }
+    }
+
+    fn notes(&self) -> Vec<Note> {
+        let text = "the system refused to pin threads, so they may have run on any CPU";
+        if self.gate.team.pinned { Vec::new() } else { vec![Note::new("unpinned", text)] }
+    }
+}

@@ -1,0 +1,78 @@
+//! Anonymous memory straight from the kernel.
+//!
+//! It goes through libc, never the raw system call: MPI libraries hook `munmap` to keep their
+//! registration caches true.
+
+use std::io;
+
+use crate::error::{Error, Result};
+use crate::units::approximate_size;
+
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pages {
+    /// Whatever the system gives an ordinary program.
+    Ordinary,
+    /// Transparent huge pages, where the system has them.
+    Huge,
+}
+
+pub(crate) struct Mapping {
+    address: usize,
+    length: usize,
+}
+
+impl Mapping {
+    /// At least `bytes` of untouched memory, aligned to a page.
+    pub(crate) fn new(bytes: u64, pages: Pages) -> Result<Self> {
+        let failed = |error: io::Error| {
+            Error::failed(format!("cannot map {} of host memory: {error}", approximate_size(bytes)))
+        };
+        let huge = pages == Pages::Huge && bytes >= HUGE_PAGE_BYTES as u64 / 2;
+        let alignment = if huge { HUGE_PAGE_BYTES } else { page_bytes() };
+        let length = (bytes.clamp(1, 1 << 62) as usize).next_multiple_of(alignment);
+        let slack = alignment - page_bytes();
+        let start = map(0, length + slack, 0).map_err(failed)?;
+        let address = start.next_multiple_of(alignment);
+        drop(Self { address: start, length: address - start });
+        drop(Self { address: address + length, length: slack - (address - start) });
+        if huge {
+            // SAFETY: our own mapping. Without huge pages the advice fails, which is harmless.
+            unsafe { libc::madvise(address as *mut _, length, libc::MADV_HUGEPAGE) };
+        }
+        Ok(Self { address, length })
+    }
+
+    pub(crate) fn as_ptr(&self) -> *mut u8 {
+        self.address as *mut u8
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.length
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        if self.length > 0 {
+            // SAFETY: our own mapping, which nothing borrows any longer.
+            unsafe { libc::munmap(self.as_ptr().cast(), self.length) };
+        }
+    }
+}
+
+fn map(address: usize, length: usize, flags: libc::c_int) -> io::Result<usize> {
+    let protection = libc::PROT_READ | libc::PROT_WRITE;
+    let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: a new anonymous mapping, which replaces none.
+    match unsafe { libc::mmap(address as *mut _, length, protection, flags, -1, 0) } {
+        libc::MAP_FAILED => Err(io::Error::last_os_error()),
+        start => Ok(start as usize),
+    }
+}
+
+pub(super) fn page_bytes() -> usize {
+    // SAFETY: a plain query.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}

@@ -1,0 +1,153 @@
+//! Host memory on a NUMA node, filled and checked by that node's threads.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::mapping::page_bytes;
+use super::{Mapping, Pages, Team, numa};
+use crate::backends::Memory;
+use crate::error::Result;
+use crate::integrity::{self, Check, Image, Stores};
+use crate::report::HostPages;
+
+/// Below this, waking other threads costs more than it saves.
+const THREADED_BYTES: u64 = 1 << 20;
+/// From here on a buffer would only wash the caches out.
+const STREAMED_BYTES: u64 = 16 << 20;
+
+/// Bytes that the host's CPUs can address. It does not own them.
+#[derive(Clone, Copy)]
+pub(crate) struct HostSpan {
+    address: usize,
+    length: u64,
+}
+
+impl HostSpan {
+    /// # Safety
+    /// The bytes outlive every use of the span, and nothing else touches them during one.
+    pub(crate) unsafe fn new(address: *mut u8, length: u64) -> Self {
+        Self { address: address as usize, length }
+    }
+
+    fn pointer_to(self, range: &Range<u64>) -> (*mut u8, usize) {
+        assert!(range.start <= range.end && range.end <= self.length, "outside the buffer");
+        ((self.address + range.start as usize) as *mut u8, (range.end - range.start) as usize)
+    }
+
+    fn view<T>(self, range: Range<u64>, look: impl FnOnce(&[u8]) -> T) -> T {
+        let (start, length) = self.pointer_to(&range);
+        // SAFETY: within the span, whose maker vouched for it.
+        look(unsafe { std::slice::from_raw_parts(start, length) })
+    }
+
+    fn edit(self, range: Range<u64>, change: impl FnOnce(&mut [u8])) {
+        let (start, length) = self.pointer_to(&range);
+        // SAFETY: within the span, whose maker vouched for it; threads get disjoint ranges.
+        change(unsafe { std::slice::from_raw_parts_mut(start, length) });
+    }
+
+    pub(super) fn fill(self, team: Option<&Team>, image: &Image, stores: Stores) {
+        let fill = |part: Range<u64>| {
+            let position = part.start - image.origin;
+            self.edit(part, |bytes| integrity::fill(bytes, position, image, stores));
+        };
+        match team {
+            Some(team) => drop(team.split(image.memory_range(), fill)),
+            None => fill(image.memory_range()),
+        }
+    }
+
+    pub(super) fn check(self, team: Option<&Team>, image: &Image) -> Check {
+        let check = |part: Range<u64>| {
+            let position = part.start - image.origin;
+            self.view(part, |bytes| integrity::check(bytes, position, image))
+        };
+        let Some(team) = team else { return check(image.memory_range()) };
+        team.split(image.memory_range(), check).into_iter().fold(Check::default(), Check::merge)
+    }
+}
+
+pub(crate) struct HostMemory {
+    span: HostSpan,
+    team: Arc<Team>,
+    pages: HostPages,
+    device_address: Option<u64>,
+    /// Dropped in this order: what pins the pages, then what owns them.
+    pin: Option<Box<dyn Send + Sync>>,
+    _owner: Box<dyn Send + Sync>,
+}
+
+impl HostMemory {
+    /// `node` is the kernel's number for the node, and `team` runs on it.
+    pub(crate) fn new(bytes: u64, node: u32, pages: Pages, team: Arc<Team>) -> Result<Self> {
+        let mapping = Mapping::new(bytes, pages)?;
+        numa::prefer_node(mapping.as_ptr(), mapping.len(), node);
+        // SAFETY: the memory keeps the mapping, and `Memory` asks callers for sole use.
+        let span = unsafe { HostSpan::new(mapping.as_ptr(), bytes) };
+        team.split(0..bytes, |part| {
+            span.edit(part, |bytes| {
+                bytes.iter_mut().step_by(page_bytes()).for_each(|byte| *byte = 1);
+                bytes.last_mut().into_iter().for_each(|byte| *byte = 1);
+            });
+        });
+        Ok(Self::adopt(span, Box::new(mapping), node, team))
+    }
+
+    /// Takes over touched memory that `owner` keeps alive.
+    pub(crate) fn adopt(
+        span: HostSpan,
+        owner: Box<dyn Send + Sync>,
+        node: u32,
+        team: Arc<Team>,
+    ) -> Self {
+        let share_by_node = numa::shares_by_node(span.address as *mut u8, span.length as usize);
+        let pages = HostPages { wanted_node: node, share_by_node, ..HostPages::default() };
+        Self { span, team, pages, device_address: None, pin: None, _owner: owner }
+    }
+
+    /// Records that GPUs reach the memory at `device_address` for as long as `pin` lives.
+    pub(crate) fn pinned(mut self, device_address: u64, pin: Box<dyn Send + Sync>) -> Self {
+        (self.device_address, self.pin, self.pages.pinned) =
+            (Some(device_address), Some(pin), true);
+        self
+    }
+
+    fn team_for(&self, image: &Image) -> Option<&Team> {
+        (image.extent.end - image.extent.start >= THREADED_BYTES).then_some(&self.team)
+    }
+}
+
+impl Memory for HostMemory {
+    fn host_address(&self) -> Option<*mut u8> {
+        Some(self.span.address as *mut u8)
+    }
+
+    fn device_address(&self) -> Option<u64> {
+        self.device_address
+    }
+
+    fn fill(&self, image: &Image) -> Result<()> {
+        let stores =
+            if self.span.length < STREAMED_BYTES { Stores::Cached } else { Stores::Streaming };
+        self.span.fill(self.team_for(image), image, stores);
+        Ok(())
+    }
+
+    fn check(&self, image: &Image) -> Result<Check> {
+        Ok(self.span.check(self.team_for(image), image))
+    }
+
+    fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        self.span.view(offset..offset + bytes.len() as u64, |held| bytes.copy_from_slice(held));
+        Ok(())
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.span.edit(offset..offset + bytes.len() as u64, |held| held.copy_from_slice(bytes));
+        Ok(())
+    }
+
+    fn pages(&self) -> Option<HostPages> {
+        Some(self.pages.clone())
+    }
+}

@@ -1,0 +1,16 @@
+//! Host memory, and CPU threads that move it.
+
+mod executor;
+mod gate;
+mod loops;
+mod mapping;
+mod memory;
+mod numa;
+mod team;
+
+pub(crate) use executor::executors;
+pub(crate) use gate::GatedTeam;
+pub(crate) use mapping::{Mapping, Pages};
+pub(crate) use memory::{HostMemory, HostSpan};
+pub(crate) use numa::prefer_node_during;
+pub(crate) use team::Team;

@@ -1,0 +1,88 @@
+//! The kernels' arguments, laid out as in `kernels/`.
+
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+pub(super) const CHECKSUM_SLOTS: usize = 64;
+pub(super) const CHECKSUM_SLOT_BYTES: usize = 128;
+pub(super) const INTEGRITY_THREADS: u32 = 256;
+pub(super) const ON_CHIP_THREADS: u32 = 512;
+pub(super) const ON_CHIP_TILE_BYTES: u64 = 32 << 10;
+pub(super) const BULK_THREADS: u32 = 32;
+
+#[repr(C)]
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+pub(super) struct Stencil {
+    pub address: u64,
+    pub units: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+pub(super) struct Image {
+    pub origin: u64,
+    pub extent: [u64; 2],
+    pub payload: [u64; 2],
+    pub stencil: Stencil,
+    pub key_count: u32,
+    pub uniform: u32,
+    pub keys: [[u32; 4]; 16],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+pub(super) struct Verdict {
+    pub not_first: u64,
+    pub last: u64,
+    pub wrong_bytes: u64,
+    pub checksum: u32,
+    pub unused: u32,
+}
+
+#[repr(C)]
+pub(super) struct Gate {
+    pub open: AtomicU32,
+    pub expired: AtomicU32,
+    pub opened_at: AtomicU64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
+pub(super) struct Strides {
+    pub block: u64,
+    pub wave: u64,
+    pub unroll: u64,
+    pub sweep: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+pub(super) struct Move {
+    pub begin: u64,
+    pub body_begin: u64,
+    pub body_end: u64,
+    pub end: u64,
+    pub strides: Strides,
+    pub blocks: u32,
+    pub passes: u32,
+    pub sources: u32,
+    pub destinations: u32,
+    pub stream_loads: u32,
+    pub stream_stores: u32,
+    pub checksums: u64,
+    pub clocks: u64,
+    pub key: [u32; 4],
+    pub stencil: Stencil,
+    pub buffers: [u64; 32],
+}
+
+/// What a move leaves for the host.
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+pub(super) struct Results {
+    pub checksums: [[u32; CHECKSUM_SLOT_BYTES / 4]; CHECKSUM_SLOTS],
+    pub not_start: u64,
+    pub end: u64,
+}
+
+const _: () =
+    assert!(size_of::<Image>() == 320 && size_of::<Verdict>() == 32 && size_of::<Move>() == 392);

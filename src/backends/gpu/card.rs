@@ -1,0 +1,119 @@
+//! One opened GPU: its context and its kernels.
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use super::driver::{Api, Code, Device, Driver, Handle, PEER_ACCESS_ALREADY_ENABLED};
+use super::programs;
+use crate::error::{Error, Result};
+use crate::system::Gpu;
+
+static ANY_STUCK: AtomicBool = AtomicBool::new(false);
+
+/// Whether some GPU never finished its work. The vendor's exit handlers would wait for it.
+pub(crate) fn any_card_is_stuck() -> bool {
+    ANY_STUCK.load(Ordering::Relaxed)
+}
+
+pub(super) struct Card {
+    pub driver: &'static Driver,
+    pub gpu: Gpu,
+    pub timeout: Duration,
+    pub ticks_per_second: f64,
+    /// Set once a launch was seen to block, as under a debugger: a gate would then never open.
+    pub launches_block: AtomicBool,
+    device: Device,
+    functions: Mutex<HashMap<String, Handle>>,
+    stuck: AtomicBool,
+}
+
+impl Card {
+    pub(super) fn open(gpu: &Gpu, timeout: Duration) -> Result<Self> {
+        let driver = Driver::get().map_err(Error::failed)?;
+        let id = driver.device_id(gpu.ordinal)?;
+        let doing = format!("opening GPU {} at {}", gpu.ordinal, gpu.pci_address);
+        let context = driver.query(&doing, |context| driver.dialect.open(id, context))?;
+        Ok(Self {
+            driver,
+            gpu: gpu.clone(),
+            timeout,
+            ticks_per_second: driver.dialect.ticks_per_second(driver, id),
+            launches_block: AtomicBool::new(false),
+            device: Device { id, context },
+            functions: Mutex::default(),
+            stuck: AtomicBool::new(false),
+        })
+    }
+
+    /// Makes this the thread's current device, and a call on it.
+    pub(super) fn call(&self, doing: &str, call: impl FnOnce(&Api) -> Code) -> Result<()> {
+        if self.stuck.load(Ordering::Relaxed) {
+            let address = &self.gpu.pci_address;
+            return Err(Error::failed(format!("the GPU at {address} is stuck in earlier work")));
+        }
+        self.driver.check("selecting the GPU", self.driver.dialect.make_current(self.device))?;
+        self.driver.check(doing, call(&self.driver.api))
+    }
+
+    /// Makes a call that writes one value through a pointer.
+    pub(super) fn query<T: Default>(
+        &self,
+        doing: &str,
+        call: impl FnOnce(&Api, &mut T) -> Code,
+    ) -> Result<T> {
+        let mut value = T::default();
+        self.call(doing, |api| call(api, &mut value)).map(|()| value)
+    }
+
+    /// From here on every call fails at once, and so nothing is freed: freeing would wait.
+    pub(super) fn give_up(&self) {
+        self.stuck.store(true, Ordering::Relaxed);
+        ANY_STUCK.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn free_bytes(&self) -> Result<u64> {
+        // SAFETY: it writes two `size_t`.
+        let free = self.query("asking for free memory", |api, free| unsafe {
+            (api.memory_info)(free, &mut 0)
+        });
+        free.map(|free| free as u64)
+    }
+
+    /// Lets this GPU's kernels and copy engines reach `peer`'s memory directly.
+    pub(super) fn enable_peer(&self, peer: &Self) -> Result<()> {
+        if self.gpu.ordinal == peer.gpu.ordinal {
+            return Ok(());
+        }
+        let doing =
+            format!("enabling access from {} to {}", self.gpu.pci_address, peer.gpu.pci_address);
+        self.call(&doing, |_| match self.driver.dialect.enable_peer(peer.device) {
+            PEER_ACCESS_ALREADY_ENABLED => 0,
+            code => code,
+        })
+    }
+
+    /// Loads a kernel on first use. Loading waits for the GPU, so never do it behind a gate.
+    pub(super) fn function(&self, name: &str) -> Result<Handle> {
+        let mut functions =
+            self.functions.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        if let Some(&function) = functions.get(name) {
+            return Ok(function);
+        }
+        let missing =
+            || Error::failed(format!("there is no kernel {name} for {}", self.gpu.architecture));
+        let image = programs::ptx_module(name).ok_or_else(missing)?;
+        let symbol = CString::new(name).map_err(|_| missing())?;
+        let doing = format!("loading kernel {name}");
+        // SAFETY: a complete image, which the driver copies.
+        let module =
+            self.query(&doing, |api, m| unsafe { (api.load_module)(m, image.as_ptr().cast()) })?;
+        // SAFETY: the module just loaded, which is never unloaded.
+        let function =
+            self.query(&doing, |api, f| unsafe { (api.function)(f, module, symbol.as_ptr()) })?;
+        functions.insert(name.into(), function);
+        Ok(function)
+    }
+}

@@ -1,0 +1,109 @@
+//! The host's GPUs, opened on first use, as a source of memory and executors.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use super::card::Card;
+use super::dma::PageableCopy;
+use super::executor::GpuExecutor;
+use super::memory::{DeviceMemory, Workshop};
+use super::resources::Pinned;
+use crate::backends::cpu::{HostMemory, HostSpan, Team, prefer_node_during};
+use crate::backends::{Executor, Job, Memory, Request};
+use crate::error::{Error, Result};
+use crate::plan::MemoryKind;
+use crate::system::{Gpu, System};
+
+pub(crate) struct Cards {
+    gpus: Vec<Gpu>,
+    timeout: Duration,
+    /// By the runtime's ordinal, so that logical GPUs share their card.
+    opened: BTreeMap<u32, OnceLock<Result<Arc<Workshop>>>>,
+}
+
+impl Cards {
+    pub(crate) fn new(system: &System, timeout: Duration) -> Self {
+        let opened = system.gpus.iter().map(|gpu| (gpu.ordinal, OnceLock::new())).collect();
+        Self { gpus: system.gpus.clone(), timeout, opened }
+    }
+
+    fn workshop(&self, index: u32) -> Result<Arc<Workshop>> {
+        let gpu = self.gpus.get(index as usize);
+        let gpu = gpu.ok_or_else(|| Error::input(format!("there is no GPU {index}")))?;
+        let open = || Workshop::new(Card::open(gpu, self.timeout)?).map(Arc::new);
+        self.opened[&gpu.ordinal].get_or_init(open).clone()
+    }
+
+    /// Opens the GPUs side by side, since a context takes a good part of a second. One that does
+    /// not open has no figure here, and fails the tests that use it.
+    pub(crate) fn free_bytes(&self, gpus: &[u32]) -> Vec<Option<u64>> {
+        let free = |gpu| self.workshop(gpu).and_then(|workshop| workshop.card.free_bytes()).ok();
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = gpus.iter().map(|&gpu| scope.spawn(move || free(gpu))).collect();
+            threads.into_iter().map(|thread| thread.join().ok().flatten()).collect()
+        })
+    }
+
+    pub(crate) fn allocate(&self, request: Request) -> Result<Arc<dyn Memory>> {
+        let workshop = self.workshop(request.location.index)?;
+        Ok(Arc::new(DeviceMemory::new(&workshop, request.location.kind, request.bytes)?))
+    }
+
+    /// Pins our own mapping, which unlike the runtime's can be placed and have huge pages.
+    pub(crate) fn pin(&self, gpu: u32, memory: HostMemory, bytes: u64) -> Result<HostMemory> {
+        let address = memory.host_address().unwrap_or_default();
+        // SAFETY: the memory drops its pin before its mapping.
+        let pin = unsafe { Pinned::register(&self.workshop(gpu)?.card, address, bytes) }?;
+        Ok(memory.pinned(pin.device_address, Box::new(pin)))
+    }
+
+    /// Host memory of a kind that only the runtime can make.
+    pub(crate) fn allocate_host(
+        &self,
+        request: Request,
+        node: u32,
+        team: Arc<Team>,
+    ) -> Result<HostMemory> {
+        let (card, kind) =
+            (&self.workshop(request.for_gpu.unwrap_or(0))?.card, request.location.kind);
+        let lacking = || Error::input(format!("this GPU runtime has no {}", kind.description()));
+        let flags = card.driver.dialect.host_flags(kind).ok_or_else(lacking)?;
+        let owner = prefer_node_during(node, || Pinned::allocate(card, request.bytes, flags))?;
+        // SAFETY: the memory keeps the owner, and `Memory` asks callers for sole use.
+        let span = unsafe { HostSpan::new(owner.host_address(), request.bytes) };
+        let device_address = owner.device_address;
+        Ok(HostMemory::adopt(span, Box::new(owner), node, team)
+            .pinned(device_address, Box::new(())))
+    }
+
+    /// One executor for each card, so that its jobs share a gate and a clock.
+    pub(crate) fn executors(
+        &self,
+        jobs: &[&Job],
+        system: &System,
+    ) -> Result<Vec<Box<dyn Executor>>> {
+        let mut executors: Vec<Box<dyn Executor>> = Vec::new();
+        let mut by_card: BTreeMap<u32, (Arc<Workshop>, Vec<&Job>)> = BTreeMap::new();
+        for &job in jobs {
+            let route = &job.transfer.route;
+            let workshop = self.workshop(route.mover.index)?;
+            for location in route.locations().filter(|location| location.kind.is_on_gpu()) {
+                workshop.card.enable_peer(&self.workshop(location.index)?.card)?;
+            }
+            if route.locations().any(|location| location.kind == MemoryKind::Pageable) {
+                executors.push(Box::new(PageableCopy::new(&workshop.card, job, system)?));
+            } else {
+                by_card
+                    .entry(workshop.card.gpu.ordinal)
+                    .or_insert((workshop, Vec::new()))
+                    .1
+                    .push(job);
+            }
+        }
+        for (workshop, jobs) in by_card.into_values() {
+            executors.push(Box::new(GpuExecutor::new(&workshop, &jobs, system)?));
+        }
+        Ok(executors)
+    }
+}

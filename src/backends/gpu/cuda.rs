@@ -1,0 +1,142 @@
+//! NVIDIA's dialect: the CUDA driver API.
+
+use std::ffi::{CStr, c_char, c_int, c_uint};
+
+use libloading::Library;
+
+use super::driver::{Code, Device, Dialect, Driver, Handle, Loader, functions};
+use crate::error::Result;
+use crate::plan::MemoryKind;
+use crate::system::{Gpu, PeerLink, Vendor};
+
+const CU_DEVICE_ATTRIBUTE_WARP_SIZE: c_int = 10;
+const CU_DEVICE_ATTRIBUTE_CLOCK_RATE: c_int = 13;
+const CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: c_int = 16;
+const CU_DEVICE_ATTRIBUTE_INTEGRATED: c_int = 18;
+const CU_DEVICE_ATTRIBUTE_ECC_ENABLED: c_int = 32;
+const CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: c_int = 36;
+const CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: c_int = 37;
+const CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: c_int = 38;
+const CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: c_int = 39;
+const CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT: c_int = 40;
+const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: c_int = 75;
+const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: c_int = 76;
+const CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY: c_int = 83;
+const CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED: c_int = 86;
+const CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: c_int = 97;
+const CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: c_int = 8;
+
+functions!(Cuda {
+    error_name: fn(Code, *mut *const c_char) = "cuGetErrorName";
+    retain_context: fn(*mut Handle, c_int) = "cuDevicePrimaryCtxRetain";
+    set_context: fn(Handle) = "cuCtxSetCurrent";
+    enable_peer: fn(Handle, c_uint) = "cuCtxEnablePeerAccess";
+    set_function_attribute: fn(Handle, c_int, c_int) = "cuFuncSetAttribute";
+    copy: fn(u64, u64, usize, Handle) = "cuMemcpyAsync";
+});
+
+impl Cuda {
+    pub(super) const LOADER: Loader = Loader {
+        names: &["libcuda.so.1"],
+        column: 0,
+        dialect: |library| Ok(Box::new(Self::bind(library, 0)?)),
+    };
+}
+
+impl Dialect for Cuda {
+    fn vendor(&self) -> Vendor {
+        Vendor::Nvidia
+    }
+
+    fn queue_limit(&self) -> (&'static str, u32) {
+        ("CUDA_DEVICE_MAX_CONNECTIONS", 8)
+    }
+
+    fn error_name(&self, code: Code) -> Option<String> {
+        /// The SDK's stub answers every call with this, the one for names included.
+        const CUDA_ERROR_STUB_LIBRARY: Code = 34;
+        if code == CUDA_ERROR_STUB_LIBRARY {
+            return Some("CUDA_ERROR_STUB_LIBRARY".into());
+        }
+        let mut name = std::ptr::null();
+        // SAFETY: it writes one pointer, to a static string or null.
+        unsafe {
+            (self.error_name)(code, &mut name);
+            (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into())
+        }
+    }
+
+    fn version_text(&self, version: c_int) -> String {
+        format!("CUDA {}.{}", version / 1000, version % 1000 / 10)
+    }
+
+    fn describe(&self, driver: &Driver, device: c_int) -> Result<Gpu> {
+        let get = |attribute| driver.attribute(device, attribute);
+        let major = get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+        Ok(Gpu {
+            architecture: format!(
+                "sm_{major}{}",
+                get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
+            ),
+            compute_units: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+            wave_size: get(CU_DEVICE_ATTRIBUTE_WARP_SIZE),
+            threads_per_unit: get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+            clock_khz: get(CU_DEVICE_ATTRIBUTE_CLOCK_RATE),
+            copy_engines: Some(get(CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT)),
+            memory_clock_khz: get(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE),
+            memory_bus_bits: get(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH),
+            l2_bytes: get(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE).into(),
+            shared_bytes_per_block: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+            ecc: get(CU_DEVICE_ATTRIBUTE_ECC_ENABLED) != 0,
+            integrated: get(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0,
+            managed_memory: get(CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY) != 0,
+            coherent_host_link: get(CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED) != 0,
+            runs_kernels: major >= 5,
+            bulk_copy: major >= 9,
+            ..Gpu::default()
+        })
+    }
+
+    fn link(&self, _: c_int, _: c_int) -> PeerLink {
+        // The driver API does not say; NVML does.
+        PeerLink::default()
+    }
+
+    fn open(&self, device: c_int, context: &mut Handle) -> Code {
+        // SAFETY: it writes one handle. The context is kept until the process ends.
+        unsafe { (self.retain_context)(context, device) }
+    }
+
+    fn make_current(&self, device: Device) -> Code {
+        // SAFETY: a context from `open`.
+        unsafe { (self.set_context)(device.context) }
+    }
+
+    fn enable_peer(&self, peer: Device) -> Code {
+        // SAFETY: a context from `open`.
+        unsafe { (self.enable_peer)(peer.context, 0) }
+    }
+
+    fn ticks_per_second(&self, _: &Driver, _: c_int) -> f64 {
+        1e9
+    }
+
+    fn allow_shared_memory(&self, function: Handle, bytes: u32) -> Code {
+        let attribute = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: functions are never unloaded.
+        unsafe { (self.set_function_attribute)(function, attribute, bytes as c_int) }
+    }
+
+    fn host_flags(&self, _: MemoryKind) -> Option<c_uint> {
+        None
+    }
+
+    fn allocate_special(&self, _: MemoryKind, _: usize, _: &mut u64) -> Option<Code> {
+        None
+    }
+
+    unsafe fn copy(&self, to: u64, from: u64, bytes: usize, stream: Handle, _: bool) -> Code {
+        // SAFETY: the caller vouches for the ranges.
+        unsafe { (self.copy)(to, from, bytes, stream) }
+    }
+}

@@ -1,0 +1,134 @@
+//! Executor `D`: the driver's own copies and fills.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use super::card::Card;
+use super::executor::{Task, Timing};
+use super::resources::Stream;
+use crate::backends::cpu::{GatedTeam, Team};
+use crate::backends::{Executor, Job, Memory, Outcome, Poll, Shape};
+use crate::error::Result;
+use crate::integrity::Content;
+use crate::plan::{Location, MemoryKind};
+use crate::system::System;
+use crate::units::format_size;
+
+pub(super) struct Copies {
+    job: Job,
+    chunk_bytes: u64,
+    /// What a job without a source writes.
+    word: u32,
+}
+
+impl Copies {
+    pub(super) fn new(job: &Job) -> Self {
+        let chunk_bytes = job.transfer.tuning.chunk_bytes.unwrap_or(job.transfer.bytes);
+        Self { job: job.clone(), chunk_bytes, word: 0 }
+    }
+
+    fn chunks(&self) -> u64 {
+        self.job.transfer.bytes.div_ceil(self.chunk_bytes)
+    }
+
+    fn transfer(&self, stream: &Stream, destination: usize, offset: u64, bytes: u64) -> Result<()> {
+        let to = address(&*self.job.destinations[destination]) + offset;
+        // SAFETY: callers keep within the job's buffers, which outlive the stream's work.
+        unsafe {
+            match self.job.sources.first() {
+                Some(source) => stream.copy(to, address(&**source) + offset, bytes, true),
+                None => stream.set_words(to, self.word, bytes),
+            }
+        }
+    }
+}
+
+/// The runtimes know host memory by the host's address.
+fn address(memory: &dyn Memory) -> u64 {
+    memory.host_address().map(|host| host as u64).or(memory.device_address()).unwrap_or(0)
+}
+
+impl Task for Copies {
+    fn shapes(&self) -> Vec<Shape> {
+        let chunk = (self.chunks() > 1).then(|| ("chunk", format_size(self.chunk_bytes)));
+        vec![Shape::new(&self.job, None, chunk.into_iter().collect())]
+    }
+
+    fn operations(&self) -> u64 {
+        let each_pass = self.chunks() * self.job.destinations.len() as u64;
+        each_pass.saturating_mul(self.job.transfer.tuning.passes().into())
+    }
+
+    fn prepare(&mut self, _: &Stream, contents: &[Content]) -> Result<()> {
+        self.word = contents[self.job.index].unit(0)[0];
+        Ok(())
+    }
+
+    /// An event goes to whichever engine its stream used last. After a tiny copy on the same
+    /// route, the start is recorded when the copy engine takes this job up, not when it is queued.
+    fn lead_in(&self, stream: &Stream) -> Result<()> {
+        if std::env::var("X_NO_LEAD").is_ok() {
+            return Ok(());
+        }
+        self.transfer(stream, 0, self.job.extent, Job::SCRATCH_BYTES)
+    }
+
+    fn enqueue(&self, stream: &Stream, operation: u64) -> Result<()> {
+        let destination = operation / self.chunks() % self.job.destinations.len() as u64;
+        let offset = self.job.payload.start + operation % self.chunks() * self.chunk_bytes;
+        self.transfer(
+            stream,
+            destination as usize,
+            offset,
+            self.chunk_bytes.min(self.job.payload.end - offset),
+        )
+    }
+
+    fn outcomes(&self, Timing { start, end, .. }: Timing) -> Result<Vec<Outcome>> {
+        Ok(vec![Outcome { job: self.job.index, start, end, checksum: None }])
+    }
+}
+
+/// A copy of pageable memory occupies the calling thread, which stages it. It cannot be queued
+/// behind a gate, so it has a thread of its own and is timed by the host's clock.
+pub(super) struct PageableCopy {
+    work: Arc<(Stream, Copies)>,
+    gate: GatedTeam,
+}
+
+impl PageableCopy {
+    pub(super) fn new(card: &Arc<Card>, job: &Job, system: &System) -> Result<Self> {
+        let nearest = Location::new(MemoryKind::NearestPinned, job.transfer.route.mover.index);
+        let node = &system.numa_nodes[system.node_index(nearest) as usize];
+        let gate = GatedTeam::new(Team::within(1, &node.cpus)?);
+        Ok(Self { work: Arc::new((Stream::new(card)?, Copies::new(job))), gate })
+    }
+}
+
+impl Executor for PageableCopy {
+    fn shapes(&self) -> Vec<Shape> {
+        self.work.1.shapes()
+    }
+
+    fn arm(&mut self, _: &[Content]) -> Result<()> {
+        let work = self.work.clone();
+        self.gate.arm(move |_, cancelled| {
+            let (stream, copies) = &*work;
+            let wanted = |_: &u64| !cancelled.load(Ordering::Relaxed);
+            let queued = (0..copies.operations())
+                .take_while(wanted)
+                .try_for_each(|n| copies.enqueue(stream, n));
+            stream.finish().and(queued).map(|()| None)
+        });
+        Ok(())
+    }
+
+    fn release(&mut self, at: Instant) {
+        self.gate.release(at);
+    }
+
+    fn poll(&mut self) -> Result<Poll> {
+        self.gate.poll(self.work.1.job.index)
+    }
+}

@@ -1,0 +1,201 @@
+//! All of a test's work on one card: queued on streams behind one gate, and timed by the GPU.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use super::abi;
+use super::card::Card;
+use super::dma::Copies;
+use super::kernel;
+use super::memory::Workshop;
+use super::resources::{Event, Launch, NAP, Pinned, SPIN, Stream, argument};
+use crate::backends::{Executor, Job, Outcome, Poll, Shape};
+use crate::error::Result;
+use crate::integrity::Content;
+use crate::plan::MoverKind;
+use crate::report::Note;
+use crate::system::System;
+
+/// A gate that the host never opens gives way after this, so that nothing can hang on it.
+const GATE_PATIENCE: Duration = Duration::from_secs(1);
+/// A full queue blocks the host, which then could not open the gate. So only this many operations
+/// are queued in one go, and the rest once work is under way.
+const BATCH: u64 = 256;
+/// More streams than any GPU has queues gain nothing.
+const MAX_STREAMS: usize = 128;
+/// How long abandoned work gets to end before its card counts as stuck.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// A series of operations on one stream.
+pub(super) trait Task {
+    fn shapes(&self) -> Vec<Shape>;
+    fn operations(&self) -> u64;
+    /// Readies an iteration, ahead of the gate.
+    fn prepare(&mut self, stream: &Stream, contents: &[Content]) -> Result<()>;
+    /// Queues what comes between the gate and the start of the clock.
+    fn lead_in(&self, _stream: &Stream) -> Result<()> {
+        Ok(())
+    }
+    fn enqueue(&self, stream: &Stream, operation: u64) -> Result<()>;
+    fn outcomes(&self, timing: Timing) -> Result<Vec<Outcome>>;
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Timing {
+    /// Seconds from the release, by events.
+    pub start: f64,
+    pub end: f64,
+    /// The release by the kernels' own clock, if there was a gate.
+    pub released_at: Option<u64>,
+}
+
+struct Lane {
+    task: Box<dyn Task>,
+    start: Event,
+    end: Event,
+    queued: u64,
+}
+
+pub(super) struct GpuExecutor {
+    card: Arc<Card>,
+    streams: Vec<Stream>,
+    lanes: Vec<Lane>,
+    gate: Pinned,
+    gated: bool,
+    ran_ungated: bool,
+    release: Event,
+    released: Instant,
+}
+
+impl GpuExecutor {
+    pub(super) fn new(workshop: &Arc<Workshop>, jobs: &[&Job], system: &System) -> Result<Self> {
+        let card = &workshop.card;
+        let by_dma = |job: &&Job| job.transfer.route.mover.kind == MoverKind::Dma;
+        let (copies, kernels): (Vec<&Job>, Vec<&Job>) = jobs.iter().copied().partition(by_dma);
+        let mut tasks = kernel::tasks(workshop, &kernels, system)?;
+        tasks.extend(copies.into_iter().map(|job| Box::new(Copies::new(job)) as Box<dyn Task>));
+        let streams = (0..tasks.len().min(MAX_STREAMS)).map(|_| Stream::new(card));
+        let lane =
+            |task| Ok(Lane { task, start: Event::new(card)?, end: Event::new(card)?, queued: 0 });
+        Ok(Self {
+            card: card.clone(),
+            streams: streams.collect::<Result<_>>()?,
+            lanes: tasks.into_iter().map(lane).collect::<Result<_>>()?,
+            gate: Pinned::allocate(card, size_of::<abi::Gate>() as u64, 0)?,
+            gated: false,
+            ran_ungated: false,
+            release: Event::new(card)?,
+            released: Instant::now(),
+        })
+    }
+
+    fn gate(&self) -> &abi::Gate {
+        // SAFETY: allocated for a gate, whose fields are atomics that take any bits.
+        unsafe { &*self.gate.host_address().cast() }
+    }
+
+    fn close_gate(&mut self) -> Result<()> {
+        self.gate().open.store(0, Ordering::SeqCst);
+        self.gate().expired.store(0, Ordering::SeqCst);
+        self.gated =
+            self.card.gpu.runs_kernels && !self.card.launches_block.load(Ordering::Relaxed);
+        if self.gated {
+            let launch = Launch::new(self.card.function("gate")?, 1, 1);
+            let patience = (GATE_PATIENCE.as_secs_f64() * self.card.ticks_per_second) as u64;
+            let arguments = &mut [argument(&self.gate.device_address), argument(&patience)];
+            // SAFETY: dropping the executor waits for its streams before the gate goes.
+            unsafe { self.streams[0].launch(launch, arguments) }?;
+            let blocked = self.gate().expired.load(Ordering::SeqCst) != 0;
+            self.card.launches_block.store(blocked, Ordering::Relaxed);
+        }
+        self.streams[0].record(&self.release)?;
+        self.streams[1..].iter().try_for_each(|stream| stream.wait_for(&self.release))
+    }
+
+    /// Queues the next batch, and tells whether all is queued.
+    fn feed(&mut self) -> Result<bool> {
+        let each = (BATCH / self.lanes.len() as u64).max(1);
+        let mut all_queued = true;
+        for (lane, stream) in self.lanes.iter_mut().zip(self.streams.iter().cycle()) {
+            let total = lane.task.operations();
+            let batch = lane.queued..total.min(lane.queued + each);
+            for operation in batch.clone() {
+                if operation == 0 {
+                    lane.task.lead_in(stream)?;
+                    stream.record(&lane.start)?;
+                }
+                lane.task.enqueue(stream, operation)?;
+                if operation + 1 == total {
+                    stream.record(&lane.end)?;
+                }
+            }
+            lane.queued = batch.end;
+            all_queued &= lane.queued == total;
+        }
+        Ok(all_queued)
+    }
+}
+
+impl Executor for GpuExecutor {
+    fn shapes(&self) -> Vec<Shape> {
+        self.lanes.iter().flat_map(|lane| lane.task.shapes()).collect()
+    }
+
+    fn arm(&mut self, contents: &[Content]) -> Result<()> {
+        for lane in &mut self.lanes {
+            lane.queued = 0;
+            lane.task.prepare(&self.streams[0], contents)?;
+        }
+        self.close_gate()?;
+        self.feed().map(drop)
+    }
+
+    fn release(&mut self, at: Instant) {
+        while Instant::now() < at {
+            std::hint::spin_loop();
+        }
+        self.gate().open.store(1, Ordering::SeqCst);
+        self.released = at;
+    }
+
+    fn poll(&mut self) -> Result<Poll> {
+        if !self.feed()? {
+            return Ok(Poll::Pending(Duration::ZERO));
+        }
+        for stream in &self.streams {
+            if !stream.is_idle()? {
+                return Ok(Poll::Pending(if self.released.elapsed() < SPIN {
+                    Duration::ZERO
+                } else {
+                    NAP
+                }));
+            }
+        }
+        self.ran_ungated |= !self.gated || self.gate().expired.load(Ordering::SeqCst) != 0;
+        let released_at = self.gated.then(|| self.gate().opened_at.load(Ordering::SeqCst));
+        let mut outcomes = Vec::new();
+        for lane in &self.lanes {
+            let start = lane.start.seconds_since(&self.release)?;
+            let end = start + lane.end.seconds_since(&lane.start)?;
+            outcomes.extend(lane.task.outcomes(Timing { start, end, released_at })?);
+        }
+        Ok(Poll::Done(outcomes))
+    }
+
+    fn notes(&self) -> Vec<Note> {
+        let text = "the GPU's work could not be held at a gate (launches block, no kernel fits this \
+                    GPU, or there is too much to queue), so its times include queueing it";
+        if self.ran_ungated { vec![Note::new("ungated", text)] } else { Vec::new() }
+    }
+}
+
+impl Drop for GpuExecutor {
+    fn drop(&mut self) {
+        self.gate().open.store(1, Ordering::SeqCst);
+        for stream in &self.streams {
+            // If this fails, the card is stuck or broken, and nothing on it is freed.
+            let _ = stream.finish_within(GRACE);
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! Executors `G` and `T`: transfers as kernel launches.
+
+use std::collections::BTreeMap;
+use std::mem::offset_of;
+use std::sync::Arc;
+
+use bytemuck::cast_slice;
+
+use super::abi::{self, Move, Results};
+use super::executor::{Task, Timing};
+use super::memory::{StencilTable, Workshop, stencil_argument};
+use super::resources::{Allocation, Launch, Stream, argument};
+use super::shape::{Grid, Ring, Setting};
+use crate::backends::{Job, Outcome, Shape};
+use crate::error::{Error, Result};
+use crate::integrity::Content;
+use crate::plan::{MemoryKind, MoverKind, value_name};
+use crate::system::System;
+
+/// The body starts on a cache line, whatever the offset.
+const BODY_ALIGNMENT: u64 = 128;
+/// The most rows that a grid may have.
+const MAX_MOVES_IN_A_LAUNCH: usize = 65_535;
+
+/// A task for each job, or with `--single-launch` for all that can share a launch.
+pub(super) fn tasks(
+    workshop: &Arc<Workshop>,
+    jobs: &[&Job],
+    system: &System,
+) -> Result<Vec<Box<dyn Task>>> {
+    let gpu = &workshop.card.gpu;
+    let footprint: u64 = jobs.iter().map(|job| job.footprint()).sum();
+    let (mut alone, mut together) = (Vec::new(), BTreeMap::<_, Vec<Part>>::new());
+    for &job in jobs {
+        let (route, tuning) = (&job.transfer.route, &job.transfer.tuning);
+        let local = route.locations().all(|location| {
+            location.kind.is_on_gpu() && system.gpus[location.index as usize].ordinal == gpu.ordinal
+        });
+        // Within a launch, caches would also serve repeats of far or large buffers.
+        let cached = tuning.on_chip || (local && footprint <= gpu.l2_bytes);
+        let is_bulk = route.mover.kind == MoverKind::Bulk;
+        let repeats_in_kernel = cached && !is_bulk && tuning.passes() > 1;
+        let setting = Setting { local, repeats_in_kernel, sharers: jobs.len() as u32 };
+        let part = Part::new(workshop, job, setting)?;
+        match part.kernel {
+            Kernel::Words(grid) if tuning.single_launch => {
+                let key =
+                    (route.mover.index, part.launches, grid.threads, grid.unroll, grid.word_bytes);
+                together.entry(key).or_default().push(part);
+            }
+            _ => alone.push(vec![part]),
+        }
+    }
+    for mut parts in together.into_values() {
+        while !parts.is_empty() {
+            alone.push(parts.split_off(parts.len().saturating_sub(MAX_MOVES_IN_A_LAUNCH)));
+        }
+    }
+    alone.into_iter().map(|parts| Ok(Box::new(Launches::new(workshop, parts)?) as _)).collect()
+}
+
+#[derive(Clone, Copy)]
+enum Kernel {
+    Words(Grid),
+    Bulk(Ring),
+    OnChip,
+}
+
+/// One job's part in a launch.
+struct Part {
+    job: Job,
+    kernel: Kernel,
+    launches: u32,
+    described: Move,
+    _stencil: Option<Arc<StencilTable>>,
+}
+
+impl Part {
+    fn new(workshop: &Workshop, job: &Job, setting: Setting) -> Result<Self> {
+        let (gpu, transfer) = (&workshop.card.gpu, &job.transfer);
+        let stencil =
+            workshop.stencil_table(job.stencil.as_ref().filter(|_| job.sources.is_empty()))?;
+        let passes = if setting.repeats_in_kernel { transfer.tuning.passes() } else { 1 };
+        let (begin, end) = (job.payload.start, job.payload.end);
+        let body_begin = begin.next_multiple_of(BODY_ALIGNMENT).min(end);
+        let mut described = Move {
+            begin,
+            body_begin,
+            body_end: (end / 16 * 16).max(body_begin),
+            end,
+            passes,
+            sources: job.sources.len() as u32,
+            destinations: job.destinations.len() as u32,
+            stencil: stencil_argument(stencil.as_deref()),
+            ..Move::default()
+        };
+        for (slot, memory) in described.buffers.iter_mut().zip(job.buffers()) {
+            let unreachable = || Error::failed("the GPU cannot address one of its buffers");
+            *slot = memory.device_address().ok_or_else(unreachable)?;
+        }
+        let kernel = if transfer.route.mover.kind == MoverKind::Bulk {
+            let ring = Ring::choose(transfer, gpu, setting);
+            described.blocks = ring.blocks;
+            Kernel::Bulk(ring)
+        } else if transfer.tuning.on_chip {
+            described.blocks = (transfer.bytes / abi::ON_CHIP_TILE_BYTES) as u32;
+            Kernel::OnChip
+        } else {
+            let grid = Grid::choose(transfer, gpu, setting);
+            (described.blocks, described.strides) = (grid.blocks, grid.strides(gpu.wave_size));
+            described.stream_loads = grid.hint.streams_loads().into();
+            described.stream_stores = grid.hint.streams_stores().into();
+            Kernel::Words(grid)
+        };
+        let launches = transfer.tuning.passes() / passes;
+        Ok(Self { job: job.clone(), kernel, launches, described, _stencil: stencil })
+    }
+
+    /// The lean kernel for this very route and grid, if there is one.
+    fn own_kernel(&self) -> Option<String> {
+        let route = match (self.job.sources.len(), self.job.destinations.len()) {
+            (1, 0) => "read",
+            (0, 1) => "write",
+            (1, 1) => "copy",
+            (2, 1) => "add",
+            _ => return None,
+        };
+        match self.kernel {
+            Kernel::Words(Grid { word_bytes: 16, unroll: unroll @ (1 | 2 | 4 | 8), .. }) => {
+                Some(format!("{route}_u{unroll}"))
+            }
+            Kernel::Words(_) => None,
+            Kernel::Bulk(_) => Some("bulk_copy".into()),
+            Kernel::OnChip => Some(format!("on_chip_{route}")),
+        }
+    }
+
+    fn shape(&self) -> Shape {
+        let details = match self.kernel {
+            Kernel::Words(grid) => vec![
+                ("block-size", grid.threads.to_string()),
+                ("unroll", grid.unroll.to_string()),
+                ("word-size", grid.word_bytes.to_string()),
+                ("wave-order", value_name(grid.order)),
+                ("cache-hint", value_name(grid.hint)),
+            ],
+            Kernel::Bulk(ring) => {
+                vec![
+                    ("tile-bytes", ring.tile_bytes.to_string()),
+                    ("stages", ring.stages.to_string()),
+                ]
+            }
+            Kernel::OnChip => vec![("through", "shared memory".into())],
+        };
+        Shape::new(&self.job, Some(self.described.blocks), details)
+    }
+}
+
+/// One kernel, launched once for each pass that it does not repeat itself.
+struct Launches {
+    workshop: Arc<Workshop>,
+    parts: Vec<Part>,
+    launch: Launch,
+    /// The parts' moves, for a kernel that reads them from memory.
+    table: Option<Allocation>,
+    results: Allocation,
+}
+
+impl Launches {
+    fn new(workshop: &Arc<Workshop>, mut parts: Vec<Part>) -> Result<Self> {
+        let (card, first, count) = (&workshop.card, &parts[0], parts.len());
+        let allocate =
+            |each: usize| Allocation::new(card, MemoryKind::Device, (count * each) as u64);
+        let (name, table) = match (first.own_kernel().filter(|_| count == 1), first.kernel) {
+            (None, Kernel::Words(Grid { word_bytes, unroll, .. })) => {
+                (format!("table_w{word_bytes}_u{unroll}"), Some(allocate(size_of::<Move>())?))
+            }
+            (name, _) => (name.unwrap_or_default(), None),
+        };
+        let (threads, shared_bytes) = match first.kernel {
+            Kernel::Words(grid) => (grid.threads, 0),
+            Kernel::Bulk(ring) => (abi::BULK_THREADS, ring.stages * ring.tile_bytes),
+            Kernel::OnChip => (abi::ON_CHIP_THREADS, 0),
+        };
+        let function = card.function(&name)?;
+        if shared_bytes > 0 {
+            // The most that it could need, since other launches share the function.
+            let most = card.gpu.shared_bytes_per_block.saturating_sub(1024);
+            card.call("asking for shared memory", |_| {
+                card.driver.dialect.allow_shared_memory(function, most)
+            })?;
+        }
+        let blocks = parts.iter().map(|part| part.described.blocks).max().unwrap_or(1);
+        let results = allocate(size_of::<Results>())?;
+        for (part, address) in
+            parts.iter_mut().zip((results.address..).step_by(size_of::<Results>()))
+        {
+            part.described.checksums = address;
+            part.described.clocks =
+                if count > 1 { address + offset_of!(Results, not_start) as u64 } else { 0 };
+        }
+        let launch = Launch { function, blocks, rows: count as u32, threads, shared_bytes };
+        Ok(Self { workshop: workshop.clone(), parts, launch, table, results })
+    }
+
+    fn leaves_results(&self) -> bool {
+        self.parts.len() > 1 || self.parts[0].job.destinations.is_empty()
+    }
+}
+
+impl Task for Launches {
+    fn shapes(&self) -> Vec<Shape> {
+        self.parts.iter().map(Part::shape).collect()
+    }
+
+    fn operations(&self) -> u64 {
+        self.parts[0].launches.into()
+    }
+
+    fn prepare(&mut self, stream: &Stream, contents: &[Content]) -> Result<()> {
+        for part in &mut self.parts {
+            part.described.key = contents[part.job.index].keys().next().unwrap_or_default();
+        }
+        if let Some(table) = &self.table {
+            let moves: Vec<_> = self.parts.iter().map(|part| part.described).collect();
+            // SAFETY: allocated for these moves.
+            unsafe { self.workshop.upload(table.address, cast_slice(&moves)) }?;
+        }
+        if self.leaves_results() {
+            let bytes = self.parts.len() * size_of::<Results>();
+            // SAFETY: allocated for these results, and kept until the streams have finished.
+            unsafe { stream.set_words(self.results.address, 0, bytes as u64) }?;
+        }
+        Ok(())
+    }
+
+    fn enqueue(&self, stream: &Stream, _: u64) -> Result<()> {
+        let Part { described, kernel, .. } = &self.parts[0];
+        let arguments: &mut [_] = match (&self.table, kernel) {
+            (Some(table), _) => &mut [argument(&table.address)],
+            (None, Kernel::Bulk(ring)) => {
+                &mut [argument(described), argument(&ring.tile_bytes), argument(&ring.stages)]
+            }
+            (None, _) => &mut [argument(described)],
+        };
+        // SAFETY: these are the kernel's arguments, and the parts keep all that they name.
+        unsafe { stream.launch(self.launch, arguments) }
+    }
+
+    fn outcomes(&self, timing: Timing) -> Result<Vec<Outcome>> {
+        let whole = |part: &Part| Outcome {
+            job: part.job.index,
+            start: timing.start,
+            end: timing.end,
+            checksum: None,
+        };
+        if !self.leaves_results() {
+            return Ok(vec![whole(&self.parts[0])]);
+        }
+        let mut results = vec![<Results as bytemuck::Zeroable>::zeroed(); self.parts.len()];
+        // SAFETY: allocated for these results.
+        unsafe {
+            self.workshop.download(self.results.address, bytemuck::cast_slice_mut(&mut results))
+        }?;
+        let ticks_per_second = self.workshop.card.ticks_per_second;
+        // Without a gate, the kernels' clock is tied to the events at the launch's start.
+        let first_start = results.iter().map(|results| !results.not_start).min().unwrap_or(0);
+        let (tick, second) =
+            timing.released_at.map_or((first_start, timing.start), |tick| (tick, 0.0));
+        let seconds = |ticks: u64| second + ticks.saturating_sub(tick) as f64 / ticks_per_second;
+        let outcome = |(part, results): (&Part, &Results)| {
+            let sum = results.checksums.iter().map(|slot| slot[0]).fold(0, u32::wrapping_add);
+            let outcome = Outcome {
+                checksum: part.job.destinations.is_empty().then_some(sum),
+                ..whole(part)
+            };
+            match part.described.clocks {
+                0 => outcome,
+                _ => Outcome {
+                    start: seconds(!results.not_start),
+                    end: seconds(results.end),
+                    ..outcome
+                },
+            }
+        };
+        Ok(self.parts.iter().zip(&results).map(outcome).collect())
+    }
+}

@@ -1,0 +1,169 @@
+//! The grid for a kernel transfer: what the user asked for, and the fastest for the rest. Pure.
+
+use super::abi::Strides;
+use crate::plan::language::MAX_BLOCKS;
+use crate::plan::{CacheHint, Transfer, WaveOrder};
+use crate::system::Gpu;
+
+/// What a transfer has to share the GPU with, and how far its memory is.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Setting {
+    /// All its buffers lie on the GPU that moves it.
+    pub local: bool,
+    /// Its passes all run within one launch.
+    pub repeats_in_kernel: bool,
+    /// The kernel transfers that run on this card at the same time, itself included.
+    pub sharers: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Grid {
+    pub blocks: u32,
+    pub threads: u32,
+    pub unroll: u32,
+    pub word_bytes: u32,
+    pub order: WaveOrder,
+    pub hint: CacheHint,
+}
+
+impl Grid {
+    pub(super) fn choose(transfer: &Transfer, gpu: &Gpu, setting: Setting) -> Self {
+        let (tuning, route) = (&transfer.tuning, &transfer.route);
+        let units = gpu.compute_units.max(1);
+        // Alone in local memory, the fastest grid has a thread for each word, and lets the
+        // hardware deal blocks out in address order. Any other grid loops.
+        let covering = setting.local && setting.sharers == 1 && !setting.repeats_in_kernel;
+        let many_blocks = transfer.workers.is_none_or(|blocks| blocks > 2 * units);
+        let (threads, unroll) = match (route.sources.len(), route.destinations.len()) {
+            (_, 0) if many_blocks => (256, 4),
+            _ if transfer.workers.is_none() && covering => (256, 1),
+            _ if many_blocks => (256, 4),
+            // Few blocks need as many loads in flight as their registers hold.
+            (..=1, _) => (1024, 8),
+            _ => (1024, 4),
+        };
+        let unroll = tuning.unroll.unwrap_or(unroll);
+        let threads =
+            tuning.block_size.unwrap_or(threads.min(crate::plan::Tuning::max_block_size(unroll)));
+        let word_bytes = tuning.word_size.unwrap_or(16);
+        let tiles = transfer.bytes.div_ceil(u64::from(threads * unroll * word_bytes));
+        let resident = units * (gpu.threads_per_unit / 2 / threads).max(1);
+        // AMD counts a grid's threads in 32 bits.
+        let most =
+            if covering { MAX_BLOCKS.min(u32::MAX / threads) } else { resident / setting.sharers };
+        Self {
+            blocks: transfer.workers.unwrap_or(tiles.min(most.into()).max(1) as u32),
+            threads,
+            unroll,
+            word_bytes,
+            order: tuning.wave_order.unwrap_or(WaveOrder::Wuc),
+            hint: tuning.cache_hint.unwrap_or(CacheHint::None),
+        }
+    }
+
+    pub(super) fn strides(&self, wave_size: u32) -> Strides {
+        const UNROLL: usize = 0;
+        const WAVE: usize = 1;
+        const BLOCK: usize = 2;
+        let counts = [self.unroll, self.threads / wave_size, self.blocks];
+        let innermost_first = match self.order {
+            WaveOrder::Uwc => [UNROLL, WAVE, BLOCK],
+            WaveOrder::Ucw => [UNROLL, BLOCK, WAVE],
+            WaveOrder::Wuc => [WAVE, UNROLL, BLOCK],
+            WaveOrder::Wcu => [WAVE, BLOCK, UNROLL],
+            WaveOrder::Cuw => [BLOCK, UNROLL, WAVE],
+            WaveOrder::Cwu => [BLOCK, WAVE, UNROLL],
+        };
+        let (mut strides, mut stride) = ([0; 3], u64::from(wave_size * self.word_bytes));
+        for axis in innermost_first {
+            strides[axis] = stride;
+            stride *= u64::from(counts[axis]);
+        }
+        Strides {
+            unroll: strides[UNROLL],
+            wave: strides[WAVE],
+            block: strides[BLOCK],
+            sweep: stride,
+        }
+    }
+}
+
+/// The ring of a bulk copy.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Ring {
+    pub blocks: u32,
+    pub tile_bytes: u32,
+    pub stages: u32,
+}
+
+impl Ring {
+    pub(super) fn choose(transfer: &Transfer, gpu: &Gpu, setting: Setting) -> Self {
+        let get = |n, d| std::env::var(n).ok().and_then(|v| v.parse().ok()).unwrap_or(d);
+        let stages = get("X_STAGES", 6);
+        let units = (gpu.compute_units / setting.sharers).max(1);
+        let few_blocks = transfer.workers.is_some_and(|blocks| blocks <= gpu.compute_units / 4);
+        let largest = (gpu.shared_bytes_per_block.saturating_sub(1024) / stages).max(1024);
+        let tile_bytes =
+            get("X_TILE", if few_blocks { 32 << 10 } else { 8 << 10 }).min(1 << largest.ilog2());
+        let tiles = transfer.bytes.div_ceil(tile_bytes.into());
+        Self {
+            blocks: transfer.workers.unwrap_or(tiles.min(units.into()) as u32),
+            tile_bytes,
+            stages,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::ValueEnum;
+
+    use super::*;
+    use crate::plan::{Location, MemoryKind, Mover, MoverKind};
+
+    const ALONE: Setting = Setting { local: true, repeats_in_kernel: false, sharers: 1 };
+
+    fn copy(workers: Option<u32>, setting: Setting) -> Grid {
+        let memory = [Location::new(MemoryKind::Device, 0)];
+        let transfer = Transfer::new(&memory, Mover::new(MoverKind::Kernel, 0), &memory, 1 << 30);
+        let gpu = Gpu { compute_units: 132, threads_per_unit: 2048, ..Gpu::default() };
+        Grid::choose(&Transfer { workers, ..transfer }, &gpu, setting)
+    }
+
+    #[test]
+    fn a_lone_copy_has_a_thread_for_each_word() {
+        let grid = copy(None, ALONE);
+        assert_eq!(u64::from(grid.blocks * grid.threads) * 16, 1 << 30);
+    }
+
+    #[test]
+    fn a_given_block_count_is_kept() {
+        assert_eq!(copy(Some(4), ALONE).blocks, 4);
+    }
+
+    #[test]
+    fn simultaneous_copies_all_fit_on_the_gpu() {
+        let grid = copy(None, Setting { sharers: 7, ..ALONE });
+        assert!(7 * grid.blocks * grid.threads <= 132 * 2048);
+    }
+
+    #[test]
+    fn every_wave_order_covers_a_sweep_once() {
+        for (&order, wave_size) in WaveOrder::value_variants().iter().zip([32, 64].repeat(3)) {
+            let grid = Grid { blocks: 5, threads: 192, unroll: 3, order, ..copy(None, ALONE) };
+            let strides = grid.strides(wave_size);
+            let mut starts = Vec::new();
+            for (block, step) in (0..5).flat_map(|block| (0..3).map(move |step| (block, step))) {
+                let start = block * strides.block + step * strides.unroll;
+                starts.extend(
+                    (0..u64::from(192 / wave_size)).map(|wave| start + wave * strides.wave),
+                );
+            }
+            starts.sort_unstable();
+            assert!(
+                starts.into_iter().eq((0..strides.sweep).step_by(wave_size as usize * 16)),
+                "{order:?}"
+            );
+        }
+    }
+}

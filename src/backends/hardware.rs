@@ -1,0 +1,91 @@
+//! The real buffers and executors of this host.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::cpu::{self, HostMemory, Pages, Team};
+use super::gpu::Cards;
+use super::{Executor, Job, Memory, Provider, Request};
+use crate::error::Result;
+use crate::plan::{Location, MemoryKind, MoverKind};
+use crate::system::{NumaNode, System};
+
+/// More threads than this fill and check no faster.
+const MAX_CHECKING_THREADS: u32 = 32;
+
+pub(crate) struct Hardware {
+    pub system: System,
+    cards: Cards,
+    /// The threads that fill and check each node's memory, by the node's id.
+    teams: RefCell<HashMap<u32, Arc<Team>>>,
+}
+
+impl Hardware {
+    /// `timeout` bounds every wait for a GPU.
+    pub(crate) fn new(system: System, timeout: Duration) -> Self {
+        Self { cards: Cards::new(&system, timeout), system, teams: RefCell::default() }
+    }
+
+    /// Opens these GPUs, and records their free memory in the snapshot.
+    pub(crate) fn open_gpus(&mut self, gpus: &[u32]) {
+        for (&index, free_bytes) in gpus.iter().zip(self.cards.free_bytes(gpus)) {
+            self.system.gpus[index as usize].free_bytes = free_bytes;
+        }
+    }
+
+    fn node_of(&self, location: Location) -> &NumaNode {
+        &self.system.numa_nodes[self.system.node_index(location) as usize]
+    }
+
+    fn team_on(&self, node: &NumaNode) -> Result<Arc<Team>> {
+        if let Some(team) = self.teams.borrow().get(&node.id) {
+            return Ok(team.clone());
+        }
+        let nodes = &self.system.numa_nodes;
+        let workplace = [node].into_iter().chain(nodes).find(|node| !node.cpus.is_empty());
+        let workplace = workplace.unwrap_or(node);
+        let threads = workplace.cores.min(MAX_CHECKING_THREADS) as usize;
+        let team = Arc::new(Team::within(threads, &workplace.cpus)?);
+        self.teams.borrow_mut().insert(node.id, team.clone());
+        Ok(team)
+    }
+
+    fn allocate_on_host(&self, request: Request) -> Result<HostMemory> {
+        let Request { location, bytes, for_gpu } = request;
+        let node = self.node_of(location);
+        let team = self.team_on(node)?;
+        match location.kind {
+            MemoryKind::Pageable => HostMemory::new(bytes, node.id, Pages::Ordinary, team),
+            MemoryKind::Pinned | MemoryKind::NearestPinned => {
+                let memory = HostMemory::new(bytes, node.id, Pages::Huge, team)?;
+                match for_gpu {
+                    Some(gpu) => self.cards.pin(gpu, memory, bytes),
+                    None => Ok(memory),
+                }
+            }
+            _ => self.cards.allocate_host(request, node.id, team),
+        }
+    }
+}
+
+impl Provider for Hardware {
+    fn allocate(&self, request: Request) -> Result<Arc<dyn Memory>> {
+        let memory = if request.location.kind.is_on_gpu() {
+            self.cards.allocate(request)
+        } else {
+            self.allocate_on_host(request).map(|memory| Arc::new(memory) as Arc<dyn Memory>)
+        };
+        memory.map_err(|error| error.within(format_args!("allocating {}", request.location)))
+    }
+
+    fn executors(&self, jobs: &[Job]) -> Result<Vec<Box<dyn Executor>>> {
+        let on_cpu = |job: &&Job| job.transfer.route.mover.kind == MoverKind::Cpu;
+        let (on_cpus, on_gpus): (Vec<_>, Vec<_>) = jobs.iter().partition(on_cpu);
+        // Threads are told the moment of release ahead of time, so they come first.
+        let mut executors = cpu::executors(&on_cpus, &self.system)?;
+        executors.extend(self.cards.executors(&on_gpus, &self.system)?);
+        Ok(executors)
+    }
+}

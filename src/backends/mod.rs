@@ -1,0 +1,139 @@
+//! What touches hardware. A back end allocates, moves, waits and times; sampling, checking and
+//! verdicts live above it.
+
+pub(crate) mod cpu;
+pub(crate) mod gpu;
+mod hardware;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub(crate) use hardware::Hardware;
+
+use crate::error::Result;
+use crate::integrity::{Check, Content, Image, Stencil};
+use crate::plan::{Location, Transfer};
+use crate::report::{HostPages, Note};
+
+/// One buffer. Nothing else may touch it during a call, and every call has finished on return.
+pub(crate) trait Memory: Send + Sync {
+    /// Its address for the host's CPUs, if they can reach it.
+    fn host_address(&self) -> Option<*mut u8>;
+    /// Its address for a GPU's kernels, if they can reach it.
+    fn device_address(&self) -> Option<u64>;
+    /// Writes an image, working where the memory lies.
+    fn fill(&self, image: &Image) -> Result<()>;
+    /// Compares with an image, working where the memory lies.
+    fn check(&self, image: &Image) -> Result<Check>;
+    fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()>;
+    fn write(&self, offset: u64, bytes: &[u8]) -> Result<()>;
+
+    /// Where its pages were found, if it is host memory.
+    fn pages(&self) -> Option<HostPages> {
+        None
+    }
+}
+
+/// What to allocate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Request {
+    pub location: Location,
+    pub bytes: u64,
+    /// The GPU that will move it. Host memory is pinned only for a GPU.
+    pub for_gpu: Option<u32>,
+}
+
+/// A transfer with its buffers.
+#[derive(Clone)]
+pub(crate) struct Job {
+    /// Its number within the test.
+    pub index: usize,
+    pub transfer: Transfer,
+    pub sources: Vec<Arc<dyn Memory>>,
+    pub destinations: Vec<Arc<dyn Memory>>,
+    /// The bytes to move, the same in every buffer.
+    pub payload: Range<u64>,
+    /// The end of the second guard band. [`Job::SCRATCH_BYTES`] follow it in every buffer, for
+    /// the executor's own use.
+    pub extent: u64,
+    pub stencil: Option<Arc<Stencil>>,
+}
+
+impl Job {
+    pub(crate) const SCRATCH_BYTES: u64 = 256;
+
+    pub(crate) fn buffers(&self) -> impl Iterator<Item = &Arc<dyn Memory>> {
+        self.sources.iter().chain(&self.destinations)
+    }
+
+    /// The payload of all its buffers together.
+    pub(crate) fn footprint(&self) -> u64 {
+        self.transfer.bytes * self.buffers().count() as u64
+    }
+}
+
+/// The choices that an executor made for a job.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Shape {
+    pub job: usize,
+    pub workers: Option<u32>,
+    pub details: BTreeMap<String, String>,
+}
+
+impl Shape {
+    pub(crate) fn new(job: &Job, workers: Option<u32>, details: Vec<(&str, String)>) -> Self {
+        let details = details.into_iter().map(|(name, value)| (name.into(), value)).collect();
+        Self { job: job.index, workers, details }
+    }
+}
+
+/// One job's iteration, in seconds from the release.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Outcome {
+    pub job: usize,
+    pub start: f64,
+    pub end: f64,
+    /// For a job without destinations: the wrapping sum of the lanes read, over all passes.
+    pub checksum: Option<u32>,
+}
+
+pub(crate) enum Poll {
+    /// Ask again within this time. An executor may also unpark the thread that armed it.
+    Pending(Duration),
+    Done(Vec<Outcome>),
+}
+
+/// Moves some jobs of a test. An iteration is `arm`, `release`, and `poll` until it is done.
+/// Dropping an executor at any point ends its work, or else leaks what that work uses.
+pub(crate) trait Executor {
+    fn shapes(&self) -> Vec<Shape>;
+    /// Queues the work behind a gate. `contents` has an entry for every job of the test, which a
+    /// job without sources writes.
+    fn arm(&mut self, contents: &[Content]) -> Result<()>;
+    /// Opens the gate at `at`, which is at most a moment away.
+    fn release(&mut self, at: Instant);
+    fn poll(&mut self) -> Result<Poll>;
+
+    /// Fills one of its jobs' buffers. An executor may do so itself, to keep its caches warm.
+    fn fill(&self, memory: &dyn Memory, image: &Image) -> Result<()> {
+        memory.fill(image)
+    }
+
+    fn check(&self, memory: &dyn Memory, image: &Image) -> Result<Check> {
+        memory.check(image)
+    }
+
+    /// What it could not do as asked.
+    fn notes(&self) -> Vec<Note> {
+        Vec::new()
+    }
+}
+
+/// The source of buffers and executors.
+pub(crate) trait Provider {
+    fn allocate(&self, request: Request) -> Result<Arc<dyn Memory>>;
+    /// Executors for all the jobs of a test, in the order in which to release them.
+    fn executors(&self, jobs: &[Job]) -> Result<Vec<Box<dyn Executor>>>;
+}

@@ -1,0 +1,79 @@
+//! Arguments in, exit status out.
+
+mod options;
+mod output;
+mod overview;
+mod peak;
+mod progress;
+mod run;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::{Error, Result};
+use crate::report::Status;
+
+const BAD_INPUT: u8 = 2;
+
+/// Measures, verifies and explains the data paths of a GPU node or cluster.
+#[derive(Parser)]
+#[command(
+    name = "busmark",
+    version,
+    max_term_width = 100,
+    after_help = "Exit status: 0 all passed, 1 too slow or a rule failed, 2 bad input, 3 data \
+                  corrupted,\n4 could not finish, 130 interrupted."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Arguments),
+    Peak(peak::Arguments),
+}
+
+impl Cli {
+    fn execute(self) -> Result<Status> {
+        match self.command {
+            None => overview::execute(),
+            Some(Command::Run(arguments)) => arguments.execute(),
+            Some(Command::Peak(arguments)) => arguments.execute(),
+        }
+    }
+}
+
+/// The `busmark` binary. It reads the process's arguments and takes over its signals.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let handlers = crate::interrupt::install();
+    let handlers = handlers.map_err(|e| Error::failed(format!("cannot handle signals: {e}")));
+    let status = exit_status(handlers.and_then(|()| cli.execute()));
+    if crate::backends::gpu::any_card_is_stuck() {
+        signal_hook::low_level::exit(status.into());
+    }
+    ExitCode::from(status)
+}
+
+fn exit_status(result: Result<Status>) -> u8 {
+    let error = match result {
+        Ok(status) => return status.exit_status(),
+        Err(error) => error,
+    };
+    complain(&error);
+    match error {
+        Error::Input(_) => BAD_INPUT,
+        Error::Failed(_) => Status::Error.exit_status(),
+        Error::Interrupted => Status::Interrupted.exit_status(),
+    }
+}
+
+/// Unlike `eprintln!`, this survives a closed standard error.
+fn complain(error: &Error) {
+    let lines: Vec<_> = error.to_string().lines().map(crate::text::printable).collect();
+    let _ = writeln!(std::io::stderr(), "error: {}", lines.join("\n"));
+}

@@ -1,0 +1,171 @@
+//! Flags that several commands share.
+
+use std::time::Duration;
+
+use clap::{Args, value_parser};
+
+use super::progress::Progress;
+use crate::engine::{Length, Settings, Verify};
+use crate::error::Result;
+use crate::integrity::UserPattern;
+use crate::plan::{CacheHint, Tuning, WaveOrder};
+use crate::report::Report;
+use crate::runner::Session;
+use crate::system::System;
+use crate::units::{parse_duration, parse_size};
+
+const MAX_ITERATIONS: u64 = 1 << 40;
+const MAX_LOGICAL_GPUS: usize = 256;
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Measuring")]
+pub(super) struct MeasureOptions {
+    /// Timed iterations of each test [default: 10]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MAX_ITERATIONS))]
+    pub iterations: Option<u64>,
+
+    /// Iterate each test for this long instead, such as 30s or 20m
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, conflicts_with = "iterations")]
+    pub duration: Option<Duration>,
+
+    /// Untimed iterations before them [default: 3]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(..=MAX_ITERATIONS))]
+    pub warmups: Option<u64>,
+
+    /// Which iterations are checked
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    pub verify: Verify,
+
+    /// Give up after this long without progress [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+
+    /// The seed of the payload, to repeat a run [default: random]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u32>,
+
+    /// Send these hex bytes, or lines of a given compressibility such as mix:50,0,0,0,50, at the
+    /// price of a weaker diagnosis
+    #[arg(long, value_name = "HEX|mix:...")]
+    pub pattern: Option<UserPattern>,
+
+    /// List the tests and their transfers, and run nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+impl MeasureOptions {
+    /// The settings, taking what the flags leave open from `defaults`.
+    pub(super) fn settings(&self, defaults: Settings) -> Settings {
+        let length = self.duration.map(Length::Time).or(self.iterations.map(Length::Iterations));
+        Settings {
+            length: length.unwrap_or(defaults.length),
+            warmups: self.warmups.unwrap_or(defaults.warmups),
+            timeout: self.timeout.unwrap_or(defaults.timeout),
+            seed: self.seed.unwrap_or(defaults.seed),
+            verify: self.verify,
+            pattern: self.pattern.clone(),
+        }
+    }
+
+    pub(super) fn run_or_list(&self, session: &Session) -> Report {
+        if self.dry_run {
+            return session.list();
+        }
+        let progress = Progress::new();
+        session.run(&mut |doing, done| progress.show(doing, done))
+    }
+}
+
+#[derive(Args, Clone, Debug, Default)]
+pub(super) struct GpuOptions {
+    /// Use only these GPUs, numbered in this order, such as 2,3 or 0-3. Naming one twice makes
+    /// logical GPUs of it
+    #[arg(long, value_name = "LIST", value_parser = parse_gpus)]
+    pub gpus: Option<GpuList>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct GpuList(Vec<u32>);
+
+fn parse_gpus(text: &str) -> Result<GpuList, String> {
+    let mut gpus = Vec::new();
+    for item in text.split(',') {
+        let (first, last) = item.split_once("..").or(item.split_once('-')).unwrap_or((item, item));
+        let range = || Some(first.trim().parse::<u32>().ok()?..=last.trim().parse().ok()?);
+        let range = range().filter(|range| !range.is_empty());
+        let range = range.ok_or(format!("{item:?} is no GPU number or range, such as 2 or 0-3"))?;
+        gpus.extend(range.take(MAX_LOGICAL_GPUS + 1));
+        if gpus.len() > MAX_LOGICAL_GPUS {
+            return Err(format!("the limit is {MAX_LOGICAL_GPUS} GPUs"));
+        }
+    }
+    Ok(GpuList(gpus))
+}
+
+impl GpuOptions {
+    pub(super) fn discover(&self) -> Result<System> {
+        let mut system = System::discover();
+        if let Some(GpuList(chosen)) = &self.gpus {
+            system.select_gpus(chosen)?;
+        }
+        Ok(system)
+    }
+}
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Tuning (by default, the fastest)")]
+pub(super) struct TuningOptions {
+    /// Move every buffer's payload this far off its aligned start
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    offset: Option<u64>,
+
+    /// Passes over the payload in each iteration, for rates within a cache; only the last is checked
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    sub_iterations: Option<u32>,
+
+    /// C and G: the accesses that go past the caches
+    #[arg(long, value_enum, ignore_case = true, value_name = "ACCESSES")]
+    cache_hint: Option<CacheHint>,
+
+    /// G: accesses that each thread has in flight: 1 to 8, or 16
+    #[arg(long, value_name = "N")]
+    unroll: Option<u32>,
+
+    /// G: threads in a block
+    #[arg(long, value_name = "N")]
+    block_size: Option<u32>,
+
+    /// G: bytes in an access: 4, 8 or 16
+    #[arg(long, value_name = "BYTES")]
+    word_size: Option<u32>,
+
+    /// G: how unroll step, wave and compute unit nest in the address, innermost first
+    #[arg(long, value_enum, ignore_case = true, value_name = "ORDER")]
+    wave_order: Option<WaveOrder>,
+
+    /// G: run all of a GPU's kernel transfers in one launch, rather than on a stream each
+    #[arg(long)]
+    single_launch: bool,
+
+    /// D: move the payload in many copies of this size
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    chunk: Option<u64>,
+}
+
+impl TuningOptions {
+    pub(super) fn tuning(&self) -> Tuning {
+        Tuning {
+            offset: self.offset.unwrap_or(0),
+            sub_iterations: self.sub_iterations,
+            cache_hint: self.cache_hint,
+            unroll: self.unroll,
+            block_size: self.block_size,
+            word_size: self.word_size,
+            wave_order: self.wave_order,
+            single_launch: self.single_launch,
+            chunk_bytes: self.chunk,
+            ..Tuning::default()
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! `busmark peak`.
+
+use std::time::Duration;
+
+use super::options::{GpuOptions, MeasureOptions};
+use super::output::OutputOptions;
+use crate::engine::{Length, Settings};
+use crate::error::{Error, Result};
+use crate::plan::peak::{self, Scope};
+use crate::plan::{Location, MemoryKind};
+use crate::report::{Rating, Status};
+use crate::runner::{self, Session, Size};
+use crate::system::System;
+use crate::units::{SizeRange, parse_duration, parse_size};
+
+const LARGEST_BYTES: u64 = 1 << 30;
+
+/// Find the attainable read, write, copy and add rates of each memory
+///
+/// Sizes run from the nearest cache out to memory, beside the theoretical peak and the driver's
+/// own copy. Each GPU's host link is measured too.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  busmark peak
+  busmark peak --read-bytes 2G --written-bytes 1G --elapsed 1.2ms")]
+pub(super) struct Arguments {
+    /// Only this memory, such as G1 or C0
+    #[arg(long, value_parser = parse_memory)]
+    memory: Option<Location>,
+
+    /// Only this size, or a range such as 1M..4G to double through
+    #[arg(long)]
+    size: Option<SizeRange>,
+
+    #[command(flatten)]
+    gpus: GpuOptions,
+    #[command(flatten)]
+    kernel: OwnKernel,
+    #[command(flatten)]
+    measure: MeasureOptions,
+    #[command(flatten)]
+    output: OutputOptions,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Rating your own kernel (against --memory, or else the first GPU)")]
+struct OwnKernel {
+    /// The bytes that it reads
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, requires = "elapsed")]
+    read_bytes: Option<u64>,
+
+    /// The bytes that it writes
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, requires = "elapsed")]
+    written_bytes: Option<u64>,
+
+    /// The time that it takes, such as 1.2ms
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    elapsed: Option<Duration>,
+}
+
+impl OwnKernel {
+    fn rating(&self) -> Result<Option<Rating>> {
+        let Some(elapsed) = self.elapsed else { return Ok(None) };
+        let (read_bytes, written_bytes) =
+            (self.read_bytes.unwrap_or(0), self.written_bytes.unwrap_or(0));
+        let (bytes, elapsed_seconds) =
+            (read_bytes.saturating_add(written_bytes), elapsed.as_secs_f64());
+        let rate = crate::stats::gb_per_s(bytes, elapsed_seconds).filter(|_| bytes > 0);
+        let no_bytes =
+            || Error::input("--elapsed needs --read-bytes or --written-bytes above zero");
+        let traffic_gb_per_s = rate.ok_or_else(no_bytes)?;
+        Ok(Some(Rating {
+            read_bytes,
+            written_bytes,
+            elapsed_seconds,
+            traffic_gb_per_s,
+            ..Rating::default()
+        }))
+    }
+}
+
+pub(super) fn parse_memory(text: &str) -> Result<Location, String> {
+    let mut characters = text.trim().chars();
+    let kind = characters.next().and_then(MemoryKind::from_letter);
+    let location =
+        kind.zip(characters.as_str().parse().ok()).map(|(kind, i)| Location::new(kind, i));
+    let plain = location.filter(|at| matches!(at.kind, MemoryKind::Device | MemoryKind::Pinned));
+    plain.ok_or("name a GPU's memory, such as G0, or a NUMA node's, such as C0".into())
+}
+
+impl Arguments {
+    pub(super) fn execute(self) -> Result<Status> {
+        let (rating, system) = (self.kernel.rating()?, self.gpus.discover()?);
+        let first = Location::new(
+            if system.gpus.is_empty() { MemoryKind::Pinned } else { MemoryKind::Device },
+            0,
+        );
+        let rated = rating.map(|rating| (self.memory.unwrap_or(first), rating));
+        let scope = Scope {
+            memory: rated.as_ref().map(|(memory, _)| *memory).or(self.memory),
+            ladder: self.size.is_none() && rated.is_none(),
+        };
+        let defaults =
+            Settings { length: Length::Iterations(7), warmups: 2, ..Settings::default() };
+        let size = self.size.map_or(Size::Default(LARGEST_BYTES), Size::Given);
+        let planner = |system: &System, sizes| Ok(peak::tests(system, sizes, scope));
+        let session =
+            Session::plan("peak", system, self.measure.settings(defaults), size, &planner)?;
+        let outputs = self.output.open(&session.report.host)?;
+        let mut report = self.measure.run_or_list(&session);
+        if let Some((memory, rating)) = rated {
+            runner::peak::rate(&mut report, memory, rating);
+        }
+        Ok(outputs.deliver(report))
+    }
+}

@@ -1,0 +1,23 @@
+//! A progress bar on standard error, when that is a terminal.
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+const STEPS: u64 = 1000;
+
+pub(super) struct Progress(ProgressBar);
+
+impl Progress {
+    pub(super) fn new() -> Self {
+        let style = ProgressStyle::with_template("{bar:30} {percent:>3}% {elapsed:>3} {wide_msg}");
+        let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+        Self(ProgressBar::new(STEPS).with_style(style).with_finish(ProgressFinish::AndClear))
+    }
+
+    /// `done` is the share of the whole command.
+    pub(super) fn show(&self, doing: &str, done: f64) {
+        if !self.0.is_hidden() {
+            self.0.set_message(crate::text::printable(doing));
+            self.0.set_position((done * STEPS as f64) as u64);
+        }
+    }
+}

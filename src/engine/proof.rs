@@ -1,0 +1,162 @@
+//! Before an iteration, fresh data and poison; after it, the check and the diagnosis.
+
+use crate::backends::{Executor, Job, Memory, Outcome};
+use crate::error::Result;
+use crate::integrity::{self, Content, Damage, Image, Names};
+use crate::plan::{Location, MoverKind};
+use crate::report::{Fault, FaultKind};
+
+/// A job's streams are numbered from its index times this.
+const STREAMS_PER_JOB: u32 = 16;
+
+/// What the job's destinations should hold after `iteration`.
+pub(super) fn content(job: &Job, seed: u32, iteration: u32) -> Content {
+    let first = job.index as u32 * STREAMS_PER_JOB;
+    let is_memset = job.sources.is_empty() && job.transfer.route.mover.kind == MoverKind::Dma;
+    Content {
+        streams: first..first + job.sources.len().max(1) as u32,
+        uniform: is_memset,
+        stencil: job.stencil.clone(),
+        ..Content::new(seed, first, iteration)
+    }
+}
+
+/// The job and the source that a stream belongs to.
+pub(super) fn owner_of(stream: u32) -> (usize, usize) {
+    ((stream / STREAMS_PER_JOB) as usize, (stream % STREAMS_PER_JOB) as usize)
+}
+
+/// One job's part in one checked iteration.
+pub(super) struct Proof<'a> {
+    job: &'a Job,
+    executor: &'a dyn Executor,
+    content: &'a Content,
+}
+
+/// What checking the sources of a job without destinations found, before they were read.
+pub(super) type Checksum = Option<u32>;
+
+impl<'a> Proof<'a> {
+    pub(super) fn new(job: &'a Job, executor: &'a dyn Executor, content: &'a Content) -> Self {
+        Self { job, executor, content }
+    }
+
+    fn destination_image(&self) -> Image {
+        let whole = Image::plain(self.content.clone(), 0..self.job.extent);
+        Image { payload: self.job.payload.clone(), ..whole }
+    }
+
+    /// The pattern runs on through a source's guard bands, so that copying too much shows.
+    fn sources(&self) -> impl Iterator<Item = (&Location, &dyn Memory, Image)> {
+        let buffers = self.job.transfer.route.sources.iter().zip(&self.job.sources);
+        buffers.zip(self.content.streams.clone()).map(|((location, memory), stream)| {
+            let content = Content { streams: stream..stream + 1, ..self.content.clone() };
+            (location, &**memory, Image::plain(content, 0..self.job.extent))
+        })
+    }
+
+    pub(super) fn prepare(&self) -> Result<Checksum> {
+        for (_, memory, image) in self.sources() {
+            self.executor.fill(memory, &image)?;
+        }
+        for memory in &self.job.destinations {
+            self.executor.fill(&**memory, &self.destination_image().poisoned())?;
+        }
+        if !self.job.destinations.is_empty() {
+            return Ok(None);
+        }
+        // Reading now also writes the fill back, which the timed read would otherwise pay for.
+        let payload = Image::plain(self.content.clone(), self.job.payload.clone());
+        let mut checksum = 0u32;
+        for (_, memory, image) in self.sources() {
+            let image = Image { content: image.content, ..payload.clone() };
+            checksum = checksum.wrapping_add(self.executor.check(memory, &image)?.checksum);
+        }
+        let checksum = checksum.wrapping_add(self.edge_carries());
+        Ok(Some(checksum.wrapping_mul(self.job.transfer.tuning.passes())))
+    }
+
+    /// In a lane that the payload only partly covers, the bytes of a sum are not the sum of the
+    /// sources' bytes. This is the difference.
+    fn edge_carries(&self) -> u32 {
+        let std::ops::Range { start, end } = self.job.payload;
+        let mut lanes = vec![start / 4, (end - 1) / 4];
+        lanes.dedup();
+        lanes.into_iter().fold(0, |total, lane| {
+            let covered = |i| if (start..end).contains(&(lane * 4 + i as u64)) { 0xFF } else { 0 };
+            let mask = u32::from_le_bytes(std::array::from_fn(covered));
+            let word = |content: &Content| content.unit(lane / 4)[(lane % 4) as usize] & mask;
+            let parts = self.sources().map(|(_, _, image)| word(&image.content));
+            parts.fold(total.wrapping_add(word(self.content)), u32::wrapping_sub)
+        })
+    }
+
+    /// `None` if all arrived. Otherwise the faults, if `names` asks for a diagnosis.
+    pub(super) fn verify(
+        &self,
+        expected: Checksum,
+        outcome: &Outcome,
+        names: Option<&dyn Names>,
+    ) -> Result<Option<Vec<Fault>>> {
+        let (image, mut faults) = (self.destination_image(), None);
+        let locations = &self.job.transfer.route.destinations;
+        for (location, memory) in locations.iter().zip(&self.job.destinations) {
+            if let Some(found) = self.examine(location, &**memory, &image, names)? {
+                faults.get_or_insert_with(Vec::new).extend(found);
+            }
+        }
+        if expected.is_some() && expected != outcome.checksum {
+            let text = "the checksum of what was read is wrong";
+            faults = Some(vec![Fault::new(FaultKind::Unknown, 0, self.job.transfer.bytes, text)]);
+        }
+        match (faults, names) {
+            (Some(faults), Some(names)) => self.blame(faults, names).map(Some),
+            (faults, _) => Ok(faults.map(|_| Vec::new())),
+        }
+    }
+
+    fn examine(
+        &self,
+        location: &Location,
+        memory: &dyn Memory,
+        image: &Image,
+        names: Option<&dyn Names>,
+    ) -> Result<Option<Vec<Fault>>> {
+        let Some(first) = self.executor.check(memory, image)?.mismatch else { return Ok(None) };
+        let Some(names) = names else { return Ok(Some(Vec::new())) };
+        let mut damages = match memory.check(image)?.mismatch {
+            Some(again) => integrity::diagnose(image, again, &mut |at, to| memory.read(at, to))?,
+            None => Vec::new(),
+        };
+        if damages.is_empty() {
+            damages.push(Damage::late(first.first..first.last + 1));
+        }
+        let located = |damage: &Damage| Fault {
+            location: Some(location.to_string()),
+            ..damage.fault(image, names)
+        };
+        Ok(Some(damages.iter().map(located).collect()))
+    }
+
+    /// Checks the sources, to tell a bad memory from a bad link.
+    fn blame(&self, mut faults: Vec<Fault>, names: &dyn Names) -> Result<Vec<Fault>> {
+        let mut in_sources = Vec::new();
+        for (location, memory, image) in self.sources() {
+            let image = Image::plain(image.content, self.job.payload.clone());
+            in_sources
+                .extend(self.examine(location, memory, &image, Some(names))?.unwrap_or_default());
+        }
+        for fault in &mut in_sources {
+            fault.text += "; this is the source itself, so suspect its memory rather than the link";
+        }
+        if !in_sources.is_empty() {
+            // A bad checksum has no place of its own, and is explained now.
+            faults.retain(|fault| fault.location.is_some());
+            return Ok([in_sources, faults].concat());
+        }
+        if let Some(first) = faults.first_mut().filter(|_| !self.job.sources.is_empty()) {
+            first.text += "; the source is intact";
+        }
+        Ok(faults)
+    }
+}

@@ -1,0 +1,297 @@
+//! Filling and checking host memory, a cache line at a time.
+
+use std::ops::Range;
+
+use super::pattern::{STEPS, state};
+use super::{Check, Content, Image, Mismatch, UNIT_BYTES};
+use crate::simd::{self, LINE_BYTES, Lanes, Line, Loop};
+
+const LINE: u64 = LINE_BYTES as u64;
+/// The generators are restarted here, where unit numbers wrap.
+const LAP_BYTES: u64 = UNIT_BYTES << 32;
+/// How much is compared before looking whether anything differed.
+const BLOCK_BYTES: usize = 4096;
+const PREFETCH_BYTES: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stores {
+    Cached,
+    /// Past the caches, which is faster for a buffer that does not fit in them.
+    Streaming,
+}
+
+/// Writes the part of `image` that starts at `position`.
+pub(crate) fn fill(bytes: &mut [u8], position: u64, image: &Image, stores: Stores) {
+    for stretch in stretches(image, position, bytes.len()) {
+        let bytes = &mut bytes[stretch.within(position)];
+        if stretch.whole_lines {
+            let streaming = stores == Stores::Streaming && bytes.as_ptr().addr() % LINE_BYTES == 0;
+            simd::run(OverLines { stretch, visitor: Fill { bytes, streaming } });
+        } else {
+            stretch.each_byte(|index, expected| bytes[index] = expected);
+        }
+    }
+}
+
+/// Compares `bytes` with the part of `image` that starts at `position`.
+pub(crate) fn check(bytes: &[u8], position: u64, image: &Image) -> Check {
+    stretches(image, position, bytes.len()).fold(Check::default(), |total, stretch| {
+        let (bytes, is_payload) = (&bytes[stretch.within(position)], stretch.is_payload);
+        let part = if stretch.whole_lines {
+            simd::run(OverLines { stretch, visitor: Compare { bytes } })
+        } else {
+            stretch.compare_bytes(bytes)
+        };
+        total.merge(if is_payload { part } else { Check { checksum: 0, ..part } })
+    })
+}
+
+/// Positions that one loop can handle: either whole lines within one lap, or less than a line.
+struct Stretch<'a> {
+    content: &'a Content,
+    span: Range<u64>,
+    is_payload: bool,
+    whole_lines: bool,
+}
+
+fn stretches(image: &Image, position: u64, length: usize) -> impl Iterator<Item = Stretch<'_>> {
+    image.pieces(position..position + length as u64).flat_map(move |(mut rest, is_payload)| {
+        std::iter::from_fn(move || {
+            let start = rest.start;
+            let whole_lines = start % LINE == 0 && rest.end - start >= LINE;
+            rest.start = if whole_lines {
+                (rest.end - rest.end % LINE).min((start + 1).next_multiple_of(LAP_BYTES))
+            } else {
+                rest.end.min((start + 1).next_multiple_of(LINE))
+            };
+            let span = start..rest.start;
+            (!span.is_empty()).then_some(Stretch {
+                content: &image.content,
+                span,
+                is_payload,
+                whole_lines,
+            })
+        })
+    })
+}
+
+impl Stretch<'_> {
+    fn within(&self, position: u64) -> Range<usize> {
+        (self.span.start - position) as usize..(self.span.end - position) as usize
+    }
+
+    fn each_byte(&self, mut visit: impl FnMut(usize, u8)) {
+        let flip = if self.is_payload { 0 } else { 0xFF };
+        let mut unit = [0; 16];
+        for (index, position) in self.span.clone().enumerate() {
+            if index == 0 || position % UNIT_BYTES == 0 {
+                unit = self.content.unit_bytes(position / UNIT_BYTES);
+            }
+            visit(index, unit[(position % UNIT_BYTES) as usize] ^ flip);
+        }
+    }
+
+    fn compare_bytes(&self, bytes: &[u8]) -> Check {
+        let mut total = Check::default();
+        self.each_byte(|index, expected| {
+            let position = self.span.start + index as u64;
+            let wrong = Mismatch { first: position, last: position, bytes: 1 };
+            total = total.merge(Check {
+                mismatch: (bytes[index] != expected).then_some(wrong),
+                checksum: u32::from(expected) << (position % 4 * 8),
+            });
+        });
+        total
+    }
+}
+
+/// The expected lines, one after another.
+trait Lines<L: Line> {
+    fn next(&mut self) -> L;
+}
+
+/// One stream, at three operations a line.
+#[derive(Clone, Copy)]
+struct Stream<L> {
+    state: L,
+    step: L,
+}
+
+impl<L: Line> Stream<L> {
+    #[inline(always)]
+    fn new(content: &Content, key: [u32; 4], position: u64) -> Self {
+        let (state, step) = first_state_and_step(key, position / UNIT_BYTES, content.uniform);
+        Self { state: L::from_lanes(&state), step: L::from_lanes(&step) }
+    }
+}
+
+fn first_state_and_step(key: [u32; 4], unit: u64, uniform: bool) -> (Lanes, Lanes) {
+    if uniform {
+        return ([key[0]; _], [0; _]);
+    }
+    let units: [_; 4] = std::array::from_fn(|i| state(key, unit + i as u64));
+    let step = |lane: usize| STEPS[lane % 4].wrapping_mul(4);
+    (std::array::from_fn(|lane| units[lane / 4][lane % 4]), std::array::from_fn(step))
+}
+
+impl<L: Line> Lines<L> for Stream<L> {
+    #[inline(always)]
+    fn next(&mut self) -> L {
+        let line = self.state.xor(self.state.high_halves());
+        self.state = self.state.add(self.step);
+        line
+    }
+}
+
+/// Any content: several streams, each through a stencil.
+struct Sum<'a, L> {
+    streams: Vec<Stream<L>>,
+    masks: &'a [Lanes],
+    literals: &'a [Lanes],
+    line: usize,
+}
+
+impl<L: Line> Lines<L> for Sum<'_, L> {
+    #[inline(always)]
+    fn next(&mut self) -> L {
+        let mask = L::from_lanes(&self.masks[self.line]);
+        let literal = L::from_lanes(&self.literals[self.line]);
+        self.line = if self.line + 1 == self.masks.len() { 0 } else { self.line + 1 };
+        let mut sum = L::splat(0);
+        for stream in &mut self.streams {
+            sum = sum.add(stream.next().and(mask).or(literal));
+        }
+        sum
+    }
+}
+
+struct Complement<G>(G);
+
+impl<L: Line, G: Lines<L>> Lines<L> for Complement<G> {
+    #[inline(always)]
+    fn next(&mut self) -> L {
+        self.0.next().xor(L::splat(!0))
+    }
+}
+
+trait Visitor {
+    type Output;
+    fn visit<L: Line>(self, stretch: &Stretch, lines: impl Lines<L>) -> Self::Output;
+}
+
+/// Gives a visitor the cheapest generator of a stretch's lines.
+struct OverLines<'a, V> {
+    stretch: Stretch<'a>,
+    visitor: V,
+}
+
+impl<V: Visitor> OverLines<'_, V> {
+    #[inline(always)]
+    fn visit<L: Line>(self, lines: impl Lines<L>) -> V::Output {
+        if self.stretch.is_payload {
+            self.visitor.visit(&self.stretch, lines)
+        } else {
+            self.visitor.visit(&self.stretch, Complement(lines))
+        }
+    }
+}
+
+impl<V: Visitor> Loop for OverLines<'_, V> {
+    type Output = V::Output;
+
+    #[inline(always)]
+    fn run<L: Line>(self) -> V::Output {
+        let (content, position) = (self.stretch.content, self.stretch.span.start);
+        if content.stencil.is_none()
+            && content.streams.len() == 1
+            && let Some(key) = content.keys().next()
+        {
+            return self.visit(Stream::<L>::new(content, key, position));
+        }
+        let mut streams = Vec::with_capacity(content.streams.len());
+        for key in content.keys() {
+            streams.push(Stream::<L>::new(content, key, position));
+        }
+        let (masks, literals): (&[Lanes], &[Lanes]) = match &content.stencil {
+            Some(stencil) => (&stencil.masks, &stencil.literals),
+            None => (&[[!0; _]], &[[0; _]]),
+        };
+        let line = (position / LINE % masks.len() as u64) as usize;
+        self.visit(Sum { streams, masks, literals, line })
+    }
+}
+
+struct Fill<'a> {
+    bytes: &'a mut [u8],
+    streaming: bool,
+}
+
+impl Visitor for Fill<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn visit<L: Line>(self, _: &Stretch, mut lines: impl Lines<L>) {
+        let targets = self.bytes.as_chunks_mut::<LINE_BYTES>().0;
+        if self.streaming {
+            for target in targets {
+                // SAFETY: a whole line, which `fill` found to be aligned.
+                unsafe { lines.next().stream(target.as_mut_ptr()) };
+            }
+            simd::finish_streaming();
+        } else {
+            for target in targets {
+                // SAFETY: a whole line.
+                unsafe { lines.next().store(target.as_mut_ptr()) };
+            }
+        }
+    }
+}
+
+struct Compare<'a> {
+    bytes: &'a [u8],
+}
+
+impl Visitor for Compare<'_> {
+    type Output = Check;
+
+    #[inline(always)]
+    fn visit<L: Line>(self, stretch: &Stretch, mut lines: impl Lines<L>) -> Check {
+        let (mut total, mut sum) = (Check::default(), L::splat(0));
+        let mut start = stretch.span.start;
+        for block in self.bytes.chunks(BLOCK_BYTES) {
+            let mut differences = L::splat(0);
+            for line in block.as_chunks::<LINE_BYTES>().0 {
+                simd::prefetch(line.as_ptr().wrapping_add(PREFETCH_BYTES), false);
+                let expected = lines.next();
+                sum = sum.add(expected);
+                // SAFETY: a whole line.
+                differences = differences.or(expected.xor(unsafe { L::load(line.as_ptr()) }));
+            }
+            let span = start..start + block.len() as u64;
+            start = span.end;
+            if differences.lanes() != Lanes::default() {
+                total = total.merge(locate(block, &Stretch { span, ..*stretch }));
+            }
+        }
+        Check { checksum: sum.lane_sum(), ..total }
+    }
+}
+
+/// Finds the wrong bytes of a block that differed.
+#[cold]
+fn locate(block: &[u8], stretch: &Stretch) -> Check {
+    let mut expected = [0; BLOCK_BYTES];
+    let image = Image::plain(stretch.content.clone(), stretch.span.clone());
+    let image = if stretch.is_payload { image } else { image.poisoned() };
+    fill(&mut expected[..block.len()], stretch.span.start, &image, Stores::Cached);
+    let wrong = || block.iter().zip(&expected).map(|(found, expected)| found != expected);
+    // If a late write has mended the block since, all of it is reported as having differed.
+    let first = wrong().position(|wrong| wrong).unwrap_or(0) as u64;
+    let last = wrong().rposition(|wrong| wrong).unwrap_or(block.len() - 1) as u64;
+    let bytes = wrong().map(u64::from).sum::<u64>().max(1);
+    let start = stretch.span.start;
+    Check {
+        mismatch: Some(Mismatch { first: start + first, last: start + last, bytes }),
+        checksum: 0,
+    }
+}

@@ -1,0 +1,17 @@
+//! The payload's pattern, its check, and the diagnosis of damage. Pure: it sees only byte slices.
+
+mod damage;
+mod diagnose;
+mod host;
+mod image;
+mod pattern;
+mod stencil;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use damage::{Damage, Names};
+pub(crate) use diagnose::diagnose;
+pub(crate) use host::{Stores, check, fill};
+pub(crate) use image::{Check, Image, Mismatch};
+pub(crate) use pattern::{Content, UNIT_BYTES};
+pub(crate) use stencil::{Stencil, UserPattern};

@@ -1,0 +1,78 @@
+//! The rates that the hardware cannot exceed.
+
+use crate::plan::{Location, MemoryKind, Transfer};
+use crate::report::Limit;
+use crate::system::{Gpu, System, Vendor};
+
+/// Reads plus writes, from the memory's clock and the width of its bus.
+pub(crate) fn memory_traffic(gpu: &Gpu) -> Option<Limit> {
+    // AMD reports half of HBM3's clock, and a fraction of GDDR's that differs by generation.
+    let transfers_per_clock = match (gpu.vendor, gpu.architecture.as_str()) {
+        (Vendor::Nvidia, _) | (_, "gfx908" | "gfx90a") => 2.0,
+        (_, "gfx942" | "gfx950") => 4.0,
+        _ => return None,
+    };
+    let (mhz, bits) = (f64::from(gpu.memory_clock_khz) / 1e3, gpu.memory_bus_bits);
+    let gb_per_s = mhz * transfers_per_clock * f64::from(bits) / 8e3;
+    let basis = format!("{mhz:.0} MHz x {transfers_per_clock} x {bits} bits / 8");
+    (gb_per_s > 0.0).then_some(Limit { gb_per_s, basis })
+}
+
+/// The payload rate that the narrowest part of a transfer allows, if all its parts are known.
+pub(crate) fn of(transfer: &Transfer, system: &System) -> Option<Limit> {
+    let route = &transfer.route;
+    let gpu = system.gpus.get(route.mover.index as usize).filter(|_| route.mover.kind.is_gpu())?;
+    let local = |location: &&Location| {
+        location.kind.is_on_gpu() && system.gpus[location.index as usize].ordinal == gpu.ordinal
+    };
+    let on_host = |location: &&Location| !location.kind.is_on_gpu();
+    // Managed pages may be anywhere, and the runtime does not give the speed of a peer link.
+    if route.locations().any(|l| l.kind == MemoryKind::Managed || !(local(&l) || on_host(&l))) {
+        return None;
+    }
+    let crossings =
+        [&route.sources, &route.destinations].map(|side| side.iter().filter(on_host).count());
+    let crossings = crossings[0].max(crossings[1]);
+    let shared = |limit: Limit, part: &str, users: usize| Limit {
+        gb_per_s: limit.gb_per_s / users as f64,
+        basis: match users {
+            1 => format!("{part}: {}", limit.basis),
+            _ => format!("{part}: {}, over {users} buffers", limit.basis),
+        },
+    };
+    if crossings == 0 {
+        return Some(shared(memory_traffic(gpu)?, "GPU memory", route.locations().count()));
+    }
+    // A GPU that is joined to its CPU by other means still shows a token PCIe link.
+    let gb_per_s = gpu.pcie_gb_per_s.filter(|_| !gpu.integrated && !gpu.coherent_host_link)?;
+    Some(shared(Limit { gb_per_s, basis: "its line rate".into() }, "PCIe link", crossings))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::judge::tests::{h100, parse};
+
+    fn limit(spec: &str) -> Option<f64> {
+        of(&parse(spec).transfers[0], &h100()).map(|limit| limit.gb_per_s.round())
+    }
+
+    #[test]
+    fn local_buffers_share_the_memorys_traffic() {
+        assert_eq!(limit("G0->G0->N"), Some(3352.0));
+        assert_eq!(limit("G0->D0->G0"), Some(1676.0));
+        assert_eq!(limit("G0G0->G0->G0"), Some(1117.0));
+    }
+
+    #[test]
+    fn each_direction_of_the_host_link_has_its_own_rate() {
+        assert_eq!(limit("C0->G0->C0"), Some(63.0));
+        assert_eq!(limit("G0->G0->C0C0"), Some(32.0));
+    }
+
+    #[test]
+    fn what_is_not_known_has_no_limit() {
+        assert_eq!(limit("C0->C0->C0"), None);
+        assert_eq!(limit("M0->G0->G0"), None);
+    }
+}

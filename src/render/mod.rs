@@ -1,0 +1,51 @@
+//! The report's formats.
+
+mod csv;
+mod grid;
+mod peak;
+mod transfers;
+mod words;
+
+use clap::ValueEnum;
+
+use crate::report::Report;
+
+/// A way to write a report.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+#[non_exhaustive]
+pub enum Format {
+    /// For people
+    #[default]
+    Table,
+    /// Everything, in the form that later releases read
+    Json,
+    /// A row for each transfer
+    Csv,
+}
+
+impl Format {
+    pub(crate) const EXTENSIONS: [(&'static str, Self); 3] =
+        [("json", Self::Json), ("csv", Self::Csv), ("txt", Self::Table)];
+}
+
+impl Report {
+    /// The report as text.
+    pub fn render(&self, format: Format) -> String {
+        match format {
+            Format::Table => table(self),
+            Format::Json => {
+                serde_json::to_string_pretty(self).expect("a report is plain data") + "\n"
+            }
+            Format::Csv => csv::render(self),
+        }
+    }
+}
+
+fn table(report: &Report) -> String {
+    let lines = match report.command.as_str() {
+        "peak" => peak::lines(report),
+        _ => transfers::lines(report),
+    };
+    // Names and comments are the user's text, and may hold anything.
+    lines.iter().map(|line| crate::text::printable(line.trim_end()) + "\n").collect()
+}

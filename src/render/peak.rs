@@ -1,0 +1,208 @@
+//! The tables of `busmark peak`, and what they come to.
+
+use super::grid::Grid;
+use super::words;
+use crate::judge::limits;
+use crate::plan::peak::{
+    DRIVER_COPY, LINK_DIRECTIONS, PAGEABLE_ROW, PINNED_ROW, link_table, memory_table,
+};
+use crate::plan::{Location, MemoryKind};
+use crate::report::{Place, Rating, Report, Status, Test, Transfer};
+use crate::system::Gpu;
+use crate::units::{approximate_size, format_seconds};
+
+/// Notes that a table shows in its cells instead.
+const SHOWN_IN_CELLS: [&str; 3] = ["cache-resident", "noisy", "over-limit"];
+
+/// The tests of one table.
+struct Table<'a> {
+    title: &'a str,
+    tests: Vec<(&'a Place, &'a Test)>,
+}
+
+pub(super) fn lines(report: &Report) -> Vec<String> {
+    if report.status == Status::Skipped {
+        return super::transfers::lines(report);
+    }
+    let placed: Vec<_> =
+        report.tests.iter().filter_map(|test| Some((test.place.as_ref()?, test))).collect();
+    let mut lines = Vec::new();
+    for tests in placed.chunk_by(|a, b| a.0.table == b.0.table) {
+        lines.extend(Table { title: &tests[0].0.table, tests: tests.to_vec() }.lines(report));
+        lines.push(String::new());
+    }
+    let legend = "Rates are GB/s (10^9 bytes a second) of payload, each byte once; traffic counts \
+                  every read and write. A cache's name marks buffers that fit in it, ^ a rate that \
+                  a cache lifted over the limit, and ~ noisy samples.";
+    lines.extend(words::paragraph(0, legend));
+    if let Some(rating) = &report.rating {
+        lines.push(String::new());
+        lines.extend(words::paragraph(0, &rating_text(rating)));
+    }
+    lines.extend(words::ending(report));
+    lines
+}
+
+impl Table<'_> {
+    fn labels(&self, label: impl Fn(&Place) -> &String) -> Vec<&str> {
+        let mut labels = Vec::new();
+        for label in self.tests.iter().map(|(place, _)| label(place).as_str()) {
+            if !labels.contains(&label) {
+                labels.push(label);
+            }
+        }
+        labels
+    }
+
+    fn test(&self, row: &str, column: &str) -> Option<&Test> {
+        let found = self.tests.iter().find(|(place, _)| place.row == row && place.column == column);
+        found.map(|(_, test)| *test)
+    }
+
+    fn transfer(&self, row: &str, column: &str) -> Option<&Transfer> {
+        self.test(row, column)?.transfers.first()
+    }
+
+    fn lines(&self, report: &Report) -> Vec<String> {
+        let (rows, columns) = (self.labels(|place| &place.row), self.labels(|place| &place.column));
+        let owner = |title: &dyn Fn(u32) -> String| {
+            (0..)
+                .zip(&report.system.gpus)
+                .find(|(index, _)| title(*index) == self.title)
+                .map(|(_, gpu)| gpu)
+        };
+        let memory_of = owner(&|index| memory_table(Location::new(MemoryKind::Device, index)));
+        let link_of = owner(&link_table);
+        let is_memory = self.title.ends_with("memory");
+        let mut grid = Grid::new(1, [""].iter().chain(&columns));
+        let mut add_row = |label: &str, cell: &dyn Fn(&str) -> Option<String>| {
+            let cells: Vec<_> =
+                columns.iter().map(|column| cell(column).unwrap_or_default()).collect();
+            if cells.iter().any(|cell| !cell.is_empty()) {
+                grid.row([label.to_owned()].into_iter().chain(cells));
+            }
+        };
+        rows.iter().for_each(|row| add_row(row, &|column| self.test(row, column).map(cell)));
+        let top = rows.last().copied().unwrap_or_default();
+        if is_memory {
+            let traffic = |column: &str| self.transfer(top, column)?.traffic_gb_per_s;
+            add_row(&format!("{top} as traffic"), &|column| Some(words::rate(traffic(column))));
+            add_row("  of theoretical", &|column| {
+                self.transfer(top, column).map(words::share_of_limit)
+            });
+        }
+        let (about, conclusion) = match (memory_of, link_of) {
+            (Some(gpu), _) => (about_memory(gpu), self.explain_copy(top)),
+            (_, Some(gpu)) => (about_link(gpu), self.explain_pinning()),
+            _ if is_memory => (self.about_node(report), None),
+            _ => ("all compute units together".into(), None),
+        };
+        let mut lines = words::paragraph(0, &format!("{}: {about}", self.title));
+        lines.extend(grid.lines());
+        lines.extend(conclusion.iter().flat_map(|text| words::paragraph(2, text)));
+        let mut codes_shown = SHOWN_IN_CELLS.to_vec();
+        for (_, test) in &self.tests {
+            lines.extend(words::trouble(test));
+            for note in &test.notes {
+                if !codes_shown.contains(&note.code.as_str()) {
+                    codes_shown.push(&note.code);
+                    lines.extend(words::note(2, note));
+                }
+            }
+        }
+        lines
+    }
+
+    fn about_node(&self, report: &Report) -> String {
+        let workers = self.tests.iter().find_map(|(_, test)| test.transfers.first()?.workers);
+        format!(
+            "{}, {}; the theoretical peak of host memory cannot be read",
+            report.system.cpu_model,
+            words::count(workers.unwrap_or(0).into(), "thread")
+        )
+    }
+
+    fn explain_copy(&self, row: &str) -> Option<String> {
+        let (driver, copy) = (self.transfer(row, DRIVER_COPY)?, self.transfer(row, "copy")?);
+        let share = |column| self.transfer(row, column).map(words::share_of_limit);
+        Some(format!(
+            "The data sheet counts traffic, and a copy reads and writes every byte, so it cannot \
+             pass {} GB/s. The driver's copy reaches {} and a kernel's {}. Memory reaches {} of \
+             its theoretical rate when only read, {} when only written, and {} when it must turn \
+             between the two: those are the peaks to aim for.",
+            words::rate(Some(copy.limit.as_ref()?.gb_per_s)),
+            words::rate(driver.gb_per_s),
+            words::rate(copy.gb_per_s),
+            share("read")?,
+            share("write")?,
+            share("copy")?,
+        ))
+    }
+
+    fn explain_pinning(&self) -> Option<String> {
+        let rate = |row, column| self.transfer(row, column)?.gb_per_s;
+        let [to, from] =
+            LINK_DIRECTIONS.map(|way| Some(rate(PINNED_ROW, way)? / rate(PAGEABLE_ROW, way)?));
+        Some(format!(
+            "Pinned memory is {:.1} times as fast as pageable to the GPU, and {:.1} times from it.",
+            to?, from?
+        ))
+    }
+}
+
+fn about_memory(gpu: &Gpu) -> String {
+    let theoretical = match limits::memory_traffic(gpu) {
+        Some(limit) => format!("theoretical traffic {:.0} GB/s ({})", limit.gb_per_s, limit.basis),
+        None => "theoretical peak unknown".into(),
+    };
+    let (size, ecc) = (approximate_size(gpu.memory_bytes), if gpu.ecc { "on" } else { "off" });
+    format!("{} at {}, {size}, ECC {ecc}; {theoretical}", gpu.name, gpu.pci_address)
+}
+
+fn about_link(gpu: &Gpu) -> String {
+    match gpu.pcie_gb_per_s.filter(|_| !gpu.coherent_host_link) {
+        Some(rate) => format!("PCIe line rate {rate:.1} GB/s each way"),
+        None => "line rate unknown".into(),
+    }
+}
+
+fn cell(test: &Test) -> String {
+    let Some(transfer) = test.transfers.first().filter(|_| test.status == Status::Pass) else {
+        return test.status.name().into();
+    };
+    let mark = |code, mark| if test.notes.iter().any(|note| note.code == code) { mark } else { "" };
+    let cache = transfer.cache.as_deref().filter(|cache| cache.starts_with('L'));
+    let cache = cache.map(|cache| format!("{cache} ")).unwrap_or_default();
+    format!(
+        "{cache}{}{}{}",
+        mark("over-limit", "^"),
+        mark("noisy", "~"),
+        words::rate(transfer.gb_per_s)
+    )
+}
+
+fn rating_text(rating: &Rating) -> String {
+    let (read, written) =
+        (approximate_size(rating.read_bytes), approximate_size(rating.written_bytes));
+    let (time, traffic) = (format_seconds(rating.elapsed_seconds), rating.traffic_gb_per_s);
+    let mut text = format!(
+        "Your kernel read {read} and wrote {written} in {time}: {} GB/s of traffic.",
+        words::rate(Some(traffic))
+    );
+    let Some(attainable) = rating.attainable_gb_per_s else { return text };
+    text += &format!(
+        " That is {:.1}% of the {} GB/s that {} attains with this mix of reads and writes",
+        100.0 * traffic / attainable,
+        words::rate(Some(attainable)),
+        rating.memory
+    );
+    if let Some(theoretical) = rating.theoretical_gb_per_s {
+        text += &format!(", and {:.1}% of theoretical", 100.0 * traffic / theoretical);
+    }
+    if traffic > 1.02 * attainable {
+        text + ". It is above the peak, so caches served part of it, or the bytes are overcounted."
+    } else {
+        let least = format_seconds(rating.elapsed_seconds * traffic / attainable);
+        text + &format!(". At the attainable peak it would take {least}.")
+    }
+}

@@ -1,0 +1,88 @@
+//! Numbers, notes and verdicts as every table writes them.
+
+use crate::report::{Fault, Note, Report, Status, Test, Transfer};
+use crate::units::{approximate_size, format_size};
+
+const WIDTH: usize = 100;
+
+/// Three or four significant digits, or a dash.
+pub(super) fn rate(gb_per_s: Option<f64>) -> String {
+    match gb_per_s {
+        None => "-".into(),
+        Some(rate @ 1000.0..) => format!("{rate:.0}"),
+        Some(rate @ 10.0..) => format!("{rate:.1}"),
+        Some(rate @ 0.1..) => format!("{rate:.2}"),
+        Some(rate) => format!("{rate:.4}"),
+    }
+}
+
+pub(super) fn share_of_limit(transfer: &Transfer) -> String {
+    let share = || Some(100.0 * transfer.gb_per_s? / transfer.limit.as_ref()?.gb_per_s);
+    share().map(|share| format!("{share:.1}%")).unwrap_or_default()
+}
+
+/// `1 test`, `2 tests`.
+pub(super) fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Wraps `text`, indenting the lines after the first by two more spaces.
+pub(super) fn paragraph(indent: usize, text: &str) -> Vec<String> {
+    let mut lines = vec![" ".repeat(indent)];
+    for word in text.split(' ') {
+        let used = lines.last().map_or(0, |line| line.chars().count());
+        if used + word.chars().count() > WIDTH && used > indent + 2 {
+            lines.push(" ".repeat(indent + 2));
+        }
+        lines.last_mut().into_iter().for_each(|line| line.extend([word, " "]));
+    }
+    lines
+}
+
+pub(super) fn note(indent: usize, note: &Note) -> Vec<String> {
+    paragraph(indent, &format!("note ({}): {}", note.code, note.text))
+}
+
+pub(super) fn fault(fault: &Fault) -> String {
+    let round = if fault.warmup { "warm-up" } else { "iteration" };
+    let buffer = fault.location.as_ref().map(|place| format!(" of {place}")).unwrap_or_default();
+    let (kind, length) = (fault.kind.name(), format_size(fault.length));
+    let Fault { iteration, offset, text, .. } = fault;
+    format!("{kind}: {round} {iteration}, {length} at offset {offset}{buffer}: {text}")
+}
+
+/// A test's damage, and why it did not finish.
+pub(super) fn trouble(test: &Test) -> Vec<String> {
+    let mut lines = Vec::new();
+    for transfer in test.transfers.iter().filter(|transfer| transfer.corrupt_iterations > 0) {
+        let times = count(transfer.corrupt_iterations, "iteration");
+        lines.push(format!("  CORRUPT {} in {times}:", transfer.spec));
+        lines.extend(transfer.faults.iter().flat_map(|one| paragraph(4, &fault(one))));
+    }
+    if let Some(reason) = &test.reason {
+        lines.extend(paragraph(2, &format!("{}: {reason}", test.status.name())));
+    }
+    lines
+}
+
+/// The report's own notes, and one line on how it all went.
+pub(super) fn ending(report: &Report) -> Vec<String> {
+    let mut lines: Vec<_> = report.notes.iter().flat_map(|one| note(0, one)).collect();
+    let with = |status| report.tests.iter().filter(|test| test.status == status).count() as u64;
+    let others =
+        [Status::Corrupt, Status::Error, Status::Slow, Status::Interrupted, Status::Skipped];
+    let others = others.into_iter().filter(|&status| with(status) > 0);
+    let mut tally = count(report.tests.len() as u64, "test");
+    tally.extend(others.map(|status| format!(", {} {}", with(status), status.name())));
+    let transfers = report.tests.iter().flat_map(|test| &test.transfers);
+    let checked = transfers.map(|transfer| transfer.checked_bytes).fold(0, u64::saturating_add);
+    lines.push(match report.status {
+        Status::Skipped => format!("Nothing was run: {tally}."),
+        status => {
+            let checked = if checked == 0 { "nothing".into() } else { approximate_size(checked) };
+            let seed = report.seed.map(|seed| format!("; seed {seed}")).unwrap_or_default();
+            format!("{}: {tally}; {checked} checked{seed}.", status.name().to_uppercase())
+        }
+    });
+    lines
+}

@@ -1,0 +1,25 @@
+//! A user's own kernel, against what the memory can do.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Rates here are traffic: bytes read plus bytes written.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Rating {
+    /// The memory that it was rated against, such as `G0`.
+    pub memory: String,
+    /// What the kernel read.
+    pub read_bytes: u64,
+    /// What the kernel wrote.
+    pub written_bytes: u64,
+    /// How long it took.
+    pub elapsed_seconds: f64,
+    /// Its rate.
+    pub traffic_gb_per_s: f64,
+    /// The rate measured here for that mix of reads and writes.
+    pub attainable_gb_per_s: Option<f64>,
+    /// The rate that the memory's clock and width allow.
+    pub theoretical_gb_per_s: Option<f64>,
+}

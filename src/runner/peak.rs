@@ -1,0 +1,24 @@
+//! Rating a user's own kernel by a finished run of `peak`.
+
+use crate::judge::{limits, rating};
+use crate::plan::Location;
+use crate::plan::peak::{OPERATIONS, memory_table};
+use crate::report::{Rating, Report};
+
+pub(crate) fn rate(report: &mut Report, memory: Location, mut kernel: Rating) {
+    let table = memory_table(memory);
+    let traffic = |(name, sources, destinations): (&str, usize, usize)| {
+        let mut largest_first = report.tests.iter().rev();
+        let test = largest_first.find(|test| {
+            test.place.as_ref().is_some_and(|place| place.table == table && place.column == name)
+        })?;
+        let writes = destinations as f64 / (sources + destinations) as f64;
+        Some((writes, test.transfers.first()?.traffic_gb_per_s?))
+    };
+    let gpu = report.system.gpus.get(memory.index as usize).filter(|_| memory.kind.is_on_gpu());
+    kernel.memory = memory.to_string();
+    kernel.theoretical_gb_per_s = gpu.and_then(limits::memory_traffic).map(|limit| limit.gb_per_s);
+    kernel.attainable_gb_per_s =
+        rating::attainable(&kernel, OPERATIONS.into_iter().filter_map(traffic).collect());
+    report.rating = Some(kernel);
+}

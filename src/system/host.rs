@@ -1,0 +1,215 @@
+//! CPUs, NUMA nodes and free memory, as far as this process may use them.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use super::sysroot::{field, parse_id_list};
+use super::{CpuCache, Gpu, NumaNode, Sysroot, System};
+
+const CPUS: &str = "/sys/devices/system/cpu";
+const NODES: &str = "/sys/devices/system/node";
+
+pub(super) fn read(root: &Sysroot) -> System {
+    let text = |path| root.text(path).unwrap_or_default();
+    let meminfo = text("/proc/meminfo");
+    let numa_nodes = numa_nodes(root, &meminfo);
+    let first_cpu = numa_nodes.iter().flat_map(|node| &node.cpus).next().copied().unwrap_or(0);
+    let available = [kibibytes(&meminfo, "MemAvailable"), cgroup_headroom(root)];
+    System {
+        host: text("/proc/sys/kernel/hostname"),
+        kernel: text("/proc/sys/kernel/osrelease"),
+        cpu_model: field(&text("/proc/cpuinfo"), "model name").unwrap_or_default().into(),
+        cpu_caches: caches(root, first_cpu),
+        available_memory_bytes: available
+            .into_iter()
+            .chain([address_space_limit(root)])
+            .flatten()
+            .min(),
+        numa_nodes,
+        ..System::default()
+    }
+}
+
+fn kibibytes(meminfo: &str, name: &str) -> Option<u64> {
+    field(meminfo, name)?.strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
+}
+
+fn numa_nodes(root: &Sysroot, meminfo: &str) -> Vec<NumaNode> {
+    let status = root.text("/proc/self/status").unwrap_or_default();
+    let allowed = |name| field(&status, name).and_then(parse_id_list);
+    let allowed_cpus = allowed("Cpus_allowed_list").unwrap_or_else(crate::affinity::allowed_cpus);
+    let allowed_nodes = allowed("Mems_allowed_list");
+    let node = |id: u32| {
+        let mut cpus = root.id_list(&format!("{NODES}/node{id}/cpulist")).unwrap_or_default();
+        let has_cpus = !cpus.is_empty();
+        cpus.retain(|cpu| allowed_cpus.contains(cpu));
+        let meminfo = root.text(&format!("{NODES}/node{id}/meminfo")).unwrap_or_default();
+        let total_bytes = kibibytes(&meminfo, "MemTotal");
+        let reclaimable = ["Active(file)", "Inactive(file)", "SReclaimable"];
+        let reclaimable = reclaimable.iter().filter_map(|name| kibibytes(&meminfo, name));
+        let free = kibibytes(&meminfo, "MemFree");
+        let node = NumaNode {
+            id,
+            memory_allowed: total_bytes != Some(0)
+                && allowed_nodes.as_ref().is_none_or(|nodes| nodes.contains(&id)),
+            total_bytes,
+            available_bytes: free.map(|free| reclaimable.fold(free, u64::saturating_add)),
+            ..with_cpus(root, cpus)
+        };
+        (has_cpus, node)
+    };
+    let ids = root.id_list(&format!("{NODES}/online")).unwrap_or_default();
+    let mut nodes: Vec<_> = ids.into_iter().map(node).collect();
+    nodes.sort_by_key(|(has_cpus, _)| !has_cpus);
+    if nodes.iter().all(|(_, node)| node.cpus.is_empty()) {
+        // A kernel without NUMA, or a sandbox that hides it.
+        let total_bytes = kibibytes(meminfo, "MemTotal");
+        return vec![NumaNode {
+            memory_allowed: true,
+            total_bytes,
+            ..with_cpus(root, allowed_cpus)
+        }];
+    }
+    nodes.into_iter().map(|(_, node)| node).collect()
+}
+
+fn with_cpus(root: &Sysroot, mut cpus: Vec<u32>) -> NumaNode {
+    let mut threads_of_core = HashMap::new();
+    cpus.sort_by_cached_key(|cpu| {
+        let siblings = root.id_list(&format!("{CPUS}/cpu{cpu}/topology/thread_siblings_list"));
+        let core = siblings.and_then(|siblings| siblings.first().copied()).unwrap_or(*cpu);
+        *threads_of_core.entry(core).and_modify(|threads| *threads += 1).or_insert(1)
+    });
+    NumaNode { cpus, cores: threads_of_core.len() as u32, ..NumaNode::default() }
+}
+
+fn caches(root: &Sysroot, cpu: u32) -> Vec<CpuCache> {
+    let cache = |index: u32| {
+        let file = |name| format!("{CPUS}/cpu{cpu}/cache/index{index}/{name}");
+        (root.text(&file("type"))? != "Instruction").then_some(CpuCache {
+            level: root.number(&file("level"))?,
+            bytes: crate::units::parse_size(&root.text(&file("size"))?).ok()?.min(1 << 40),
+            shared_by_cpus: root.id_list(&file("shared_cpu_list"))?.len() as u32,
+        })
+    };
+    (0..8).filter_map(cache).collect()
+}
+
+/// The least room under the memory limit of our cgroup and of those above it, in either version.
+fn cgroup_headroom(root: &Sysroot) -> Option<u64> {
+    let membership = root.text("/proc/self/cgroup")?;
+    let headroom = |line: &str| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+        let (mount, limit, usage, cache) = match controllers {
+            "" => ("", "memory.max", "memory.current", ""),
+            "memory" => ("/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+            _ => return None,
+        };
+        let room = |group: &Path| {
+            let file = |name| format!("/sys/fs/cgroup{mount}{}/{name}", group.display());
+            let (limit, usage) = (root.number::<u64>(&file(limit))?, root.number(&file(usage))?);
+            let stat = root.text(&file("memory.stat")).unwrap_or_default();
+            let page_cache = stat.lines().filter_map(|line| {
+                let (name, bytes) = line.strip_prefix(cache)?.split_once(' ')?;
+                matches!(name, "active_file" | "inactive_file").then(|| bytes.parse().ok())?
+            });
+            Some(limit.saturating_sub(page_cache.fold(usage, u64::saturating_sub)))
+        };
+        Path::new(group).ancestors().filter_map(room).min()
+    };
+    membership.lines().filter_map(headroom).min()
+}
+
+/// `ulimit -v`.
+fn address_space_limit(root: &Sysroot) -> Option<u64> {
+    let limits = root.text("/proc/self/limits")?;
+    let line = limits.lines().find_map(|line| line.strip_prefix("Max address space"))?;
+    line.split_whitespace().next()?.parse().ok()
+}
+
+/// Adds what sysfs knows of a GPU's place in the host.
+pub(super) fn locate(root: &Sysroot, nodes: &[NumaNode], gpu: &mut Gpu) {
+    let file = |name| format!("/sys/bus/pci/devices/{}/{name}", gpu.pci_address);
+    let id = root.number::<u32>(&file("numa_node"));
+    let index = nodes.iter().position(|node| Some(node.id) == id || nodes.len() == 1);
+    let line_rate = || {
+        let speed = root.text(&file("max_link_speed"))?;
+        let gigatransfers: f64 = speed.split_whitespace().next()?.parse().ok()?;
+        pcie_line_rate(gigatransfers, root.number(&file("max_link_width"))?)
+    };
+    (gpu.numa_node, gpu.pcie_gb_per_s) = (index.map(|index| index as u32), line_rate());
+}
+
+/// GB/s in one direction, after line coding.
+pub(crate) fn pcie_line_rate(gigatransfers: f64, lanes: u32) -> Option<f64> {
+    let coding = match gigatransfers {
+        ..8.0 => 8.0 / 10.0,
+        ..64.0 => 128.0 / 130.0,
+        _ => 242.0 / 256.0,
+    };
+    let plausible = (2.5..=128.0).contains(&gigatransfers) && (1..=32).contains(&lanes);
+    plausible.then(|| gigatransfers * f64::from(lanes) * coding / 8.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read_files(files: &[(&str, &str)]) -> System {
+        let dir = tempfile::tempdir().unwrap();
+        for (path, text) in files {
+            let path = dir.path().join(&path[1..]);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        }
+        read(&Sysroot::at(dir.path()))
+    }
+
+    #[test]
+    fn nodes_keep_to_the_allowed_sets_and_those_without_cpus_come_last() {
+        let system = read_files(&[
+            ("/proc/self/status", "Cpus_allowed_list:\t0-2\nMems_allowed_list:\t0-1\n"),
+            ("/sys/devices/system/node/online", "0-2\n"),
+            ("/sys/devices/system/node/node0/cpulist", "\n"),
+            ("/sys/devices/system/node/node1/cpulist", "0-3\n"),
+            (
+                "/sys/devices/system/node/node1/meminfo",
+                "Node 1 MemFree: 2 kB\nNode 1 Inactive(file): 1 kB",
+            ),
+            ("/sys/devices/system/node/node2/cpulist", "4-7\n"),
+            ("/sys/devices/system/cpu/cpu1/topology/thread_siblings_list", "0-1\n"),
+        ]);
+        let seen: Vec<_> =
+            system.numa_nodes.iter().map(|n| (n.id, &n.cpus[..], n.memory_allowed)).collect();
+        assert_eq!(seen, [(1, &[0, 2, 1][..], true), (2, &[], false), (0, &[], true)]);
+        assert_eq!(system.numa_nodes[0].cores, 2);
+        assert_eq!(system.numa_nodes[0].available_bytes, Some(3072));
+    }
+
+    #[test]
+    fn a_host_without_numa_files_has_one_node() {
+        let system = read_files(&[("/proc/self/status", "Cpus_allowed_list:\t3,5\n")]);
+        assert_eq!(system.numa_nodes.len(), 1);
+        assert_eq!(system.numa_nodes[0].cpus, [3, 5]);
+    }
+
+    #[test]
+    fn the_tightest_cgroup_bounds_free_memory() {
+        let system = read_files(&[
+            ("/proc/meminfo", "MemAvailable:   1000 kB\n"),
+            ("/proc/self/cgroup", "0::/job/step\n"),
+            ("/sys/fs/cgroup/job/step/memory.max", "max\n"),
+            ("/sys/fs/cgroup/job/memory.max", "5000\n"),
+            ("/sys/fs/cgroup/job/memory.current", "3000\n"),
+            ("/sys/fs/cgroup/job/memory.stat", "anon 2000\ninactive_file 1000\n"),
+        ]);
+        assert_eq!(system.available_memory_bytes, Some(3000));
+    }
+
+    #[test]
+    fn pcie_rates_follow_the_line_coding() {
+        assert_eq!(pcie_line_rate(32.0, 16).map(|rate| (rate * 100.0).round()), Some(6302.0));
+        assert_eq!(pcie_line_rate(5.0, 4), Some(2.0));
+        assert_eq!(pcie_line_rate(32.0, 255), None);
+    }
+}

@@ -1,0 +1,24 @@
+//! Chores for busmark's developers: `cargo xtask --help`.
+
+mod kernels;
+
+use std::path::Path;
+
+use clap::Parser;
+
+#[derive(Parser)]
+enum Task {
+    /// Compile the GPU kernels with clang into kernels/compiled
+    Kernels {
+        /// Only make sure that the committed files match the source
+        #[arg(long)]
+        check: bool,
+    },
+}
+
+fn main() -> anyhow::Result<()> {
+    std::env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))?;
+    match Task::parse() {
+        Task::Kernels { check } => kernels::compile_all(check),
+    }
+}

@@ -42,20 +42,29 @@ DEVICE u32 from_other_lane(u32 value, u32 distance) {
   return __builtin_amdgcn_ds_bpermute((thread_index() % wave_size() ^ distance) * 4, value);
 }
 
+// Given a branch between a plain and a non-temporal access, the compiler merges the two into the
+// plain one. This keeps them apart, and costs no instruction.
+DEVICE void keep_in_place() { asm volatile("" ::: "memory"); }
+
 template <int LANES> DEVICE Word<LANES> load_streaming(u64 address) {
-  return __builtin_nontemporal_load(at<Word<LANES>>(address));
+  keep_in_place();
+  Word<LANES> value = __builtin_nontemporal_load(at<Word<LANES>>(address));
+  keep_in_place();
+  return value;
 }
 
 template <int LANES> DEVICE void store_streaming(u64 address, Word<LANES> value) {
+  keep_in_place();
   __builtin_nontemporal_store(value, at<Word<LANES>>(address));
+  keep_in_place();
 }
 
 template <class T> DEVICE void atomic_add(u64 address, T value) {
-  __hip_atomic_fetch_add((T*)address, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+  __hip_atomic_fetch_add(at<T>(address), value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 
 DEVICE void atomic_max(u64 address, u64 value) {
-  __hip_atomic_fetch_max((u64*)address, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+  __hip_atomic_fetch_max(at<u64>(address), value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 
 #else

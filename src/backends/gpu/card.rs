@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::ffi::CString;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use super::driver::{Api, Code, Device, Driver, Handle, PEER_ACCESS_ALREADY_ENABLED};
 use super::programs;
 use crate::error::{Error, Result};
-use crate::system::Gpu;
+use crate::system::{Gpu, Vendor};
 
 static ANY_STUCK: AtomicBool = AtomicBool::new(false);
 
@@ -27,6 +27,8 @@ pub(super) struct Card {
     pub launches_block: AtomicBool,
     device: Device,
     functions: Mutex<HashMap<String, Handle>>,
+    /// On AMD, the one module that has every kernel.
+    code_object: OnceLock<Result<Handle>>,
     stuck: AtomicBool,
 }
 
@@ -44,6 +46,7 @@ impl Card {
             launches_block: AtomicBool::new(false),
             device: Device { id, context },
             functions: Mutex::default(),
+            code_object: OnceLock::new(),
             stuck: AtomicBool::new(false),
         })
     }
@@ -104,12 +107,19 @@ impl Card {
         }
         let missing =
             || Error::failed(format!("there is no kernel {name} for {}", self.gpu.architecture));
-        let image = programs::ptx_module(name).ok_or_else(missing)?;
         let symbol = CString::new(name).map_err(|_| missing())?;
         let doing = format!("loading kernel {name}");
-        // SAFETY: a complete image, which the driver copies.
-        let module =
-            self.query(&doing, |api, m| unsafe { (api.load_module)(m, image.as_ptr().cast()) })?;
+        let load = |image: &[u8]| {
+            // SAFETY: a complete image. CUDA copies it, and a code object is static.
+            self.query(&doing, |api, m| unsafe { (api.load_module)(m, image.as_ptr().cast()) })
+        };
+        let module = match self.gpu.vendor {
+            Vendor::Nvidia => load(programs::ptx_module(name).ok_or_else(missing)?.as_bytes())?,
+            Vendor::Amd => {
+                let image = programs::code_object(&self.gpu.architecture).ok_or_else(missing)?;
+                self.code_object.get_or_init(|| load(image)).clone()?
+            }
+        };
         // SAFETY: the module just loaded, which is never unloaded.
         let function =
             self.query(&doing, |api, f| unsafe { (api.function)(f, module, symbol.as_ptr()) })?;

@@ -38,6 +38,7 @@ functions!(Cuda {
 impl Cuda {
     pub(super) const LOADER: Loader = Loader {
         names: &["libcuda.so.1"],
+        folders: Vec::new,
         column: 0,
         dialect: |library| Ok(Box::new(Self::bind(library, 0)?)),
     };
@@ -56,7 +57,7 @@ impl Dialect for Cuda {
         /// The SDK's stub answers every call with this, the one for names included.
         const CUDA_ERROR_STUB_LIBRARY: Code = 34;
         if code == CUDA_ERROR_STUB_LIBRARY {
-            return Some("CUDA_ERROR_STUB_LIBRARY".into());
+            return Some("CUDA_ERROR_STUB_LIBRARY: it is the SDK's stub, not the driver".into());
         }
         let mut name = std::ptr::null();
         // SAFETY: it writes one pointer, to a static string or null.
@@ -132,6 +133,14 @@ impl Dialect for Cuda {
     }
 
     fn allocate_special(&self, _: MemoryKind, _: usize, _: &mut u64) -> Option<Code> {
+        None
+    }
+
+    fn event_flags(&self) -> c_uint {
+        0
+    }
+
+    fn create_masked_stream(&self, _: &[u32], _: &mut Handle) -> Option<Code> {
         None
     }
 

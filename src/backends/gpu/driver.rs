@@ -1,21 +1,33 @@
 //! The vendor's library, loaded at run time.
 //!
 //! CUDA's driver API and HIP agree on most signatures, so those are bound once, in [`Api`]. The
-//! rest is each vendor's [`Dialect`].
+//! rest is each vendor's [`Dialect`]. `cargo xtask headers` checks both against the vendors'
+//! headers, so a constant has its vendor's name, or a doc comment that gives both vendors' names.
+
+#[path = "hip.rs"]
+mod hip;
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use libloading::Library;
 
+use self::hip::Hip;
 use super::cuda::Cuda;
 use crate::error::{Error, Result};
 use crate::plan::MemoryKind;
 use crate::system::{Gpu, PeerLink, Vendor};
 
 pub(super) type Code = c_int;
+/// `CUDA_ERROR_NO_DEVICE`, `hipErrorNoDevice`
+const NO_DEVICE: Code = 100;
+/// `CUDA_ERROR_NOT_READY`, `hipErrorNotReady`
 pub(super) const NOT_READY: Code = 600;
+/// `CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED`, `hipErrorPeerAccessAlreadyEnabled`
 pub(super) const PEER_ACCESS_ALREADY_ENABLED: Code = 704;
+/// `CUDA_ERROR_NOT_SUPPORTED`, `hipErrorNotSupported`
+pub(super) const NOT_SUPPORTED: Code = 801;
 
 /// A context, stream, event, module or function. Both libraries take them from any thread.
 #[repr(transparent)]
@@ -107,6 +119,10 @@ pub(super) trait Dialect: Send + Sync {
     fn host_flags(&self, kind: MemoryKind) -> Option<c_uint>;
     /// Allocates fine-grained or uncached device memory, if the vendor has it.
     fn allocate_special(&self, kind: MemoryKind, bytes: usize, address: &mut u64) -> Option<Code>;
+    /// The flags of an event that happens only once the writes before it have arrived.
+    fn event_flags(&self) -> c_uint;
+    /// Creates a stream whose kernels keep to some compute units, if the vendor can.
+    fn create_masked_stream(&self, mask: &[u32], stream: &mut Handle) -> Option<Code>;
     /// Queues a copy. `by_engine` forbids the runtime to use a kernel, where it can be told.
     ///
     /// # Safety
@@ -130,6 +146,8 @@ pub(super) struct Driver {
 /// How to load one vendor's library.
 pub(super) struct Loader {
     pub names: &'static [&'static str],
+    /// Where to look if the dynamic linker finds none of them.
+    pub folders: fn() -> Vec<PathBuf>,
     /// Its column of names in [`Api`].
     pub column: usize,
     pub dialect: fn(&'static Library) -> Result<Box<dyn Dialect>, String>,
@@ -141,7 +159,7 @@ impl Driver {
         static DRIVER: OnceLock<Result<Driver, String>> = OnceLock::new();
         let load = || {
             let mut reasons = Vec::new();
-            for loader in [Cuda::LOADER] {
+            for loader in [Cuda::LOADER, Hip::LOADER] {
                 match Self::load(&loader) {
                     Ok(driver) => return Ok(driver),
                     Err(reason) => reasons.push(reason),
@@ -154,15 +172,22 @@ impl Driver {
 
     fn load(loader: &Loader) -> Result<Self, String> {
         // SAFETY: a vendor's runtime, whose initialisers are meant to run on loading.
-        let open = |name: &&'static str| Some((*name, unsafe { Library::new(*name) }.ok()?));
-        let found = loader.names.iter().find_map(open);
+        let open = |path: PathBuf| {
+            Some((path.display().to_string(), unsafe { Library::new(&path) }.ok()?))
+        };
+        let folders = [PathBuf::new()].into_iter().chain((loader.folders)());
+        let mut paths = folders.flat_map(|folder| loader.names.iter().map(move |n| folder.join(n)));
+        let found = paths.find_map(open);
         let (name, library) = found.ok_or(format!("{} cannot be loaded", loader.names[0]))?;
         let library = &*Box::leak(Box::new(library));
         let start = || {
             let (api, dialect) = (Api::bind(library, loader.column)?, (loader.dialect)(library)?);
             let mut driver = Self { api, dialect, device_count: 0 };
             // SAFETY: no flags.
-            let started = driver.check("starting it", unsafe { (driver.api.init)(0) });
+            let started = match unsafe { (driver.api.init)(0) } {
+                NO_DEVICE => return Err("it has no device".into()),
+                code => driver.check("starting it", code),
+            };
             // SAFETY: it writes one `int`.
             let count =
                 || driver.query("counting devices", |n| unsafe { (driver.api.device_count)(n) });

@@ -6,6 +6,24 @@ const PTX: [&str; 2] = [
 ];
 const ENTRY: &str = ".visible .entry ";
 
+/// The runtime reads an ELF file's headers in place.
+#[repr(C, align(8))]
+struct Aligned<Bytes: ?Sized>(Bytes);
+
+macro_rules! code_objects {
+    ($($architecture:literal),+) => {
+        &[$(($architecture, &Aligned(*include_bytes!(concat!("../../../kernels/compiled/", $architecture, ".co"))))),+]
+    };
+}
+
+static CODE_OBJECTS: &[(&str, &Aligned<[u8]>)] =
+    code_objects!("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201");
+
+/// Every kernel, for an AMD architecture.
+pub(super) fn code_object(architecture: &str) -> Option<&'static [u8]> {
+    CODE_OBJECTS.iter().find(|(name, _)| *name == architecture).map(|(_, object)| &object.0)
+}
+
 /// A PTX module of this one kernel, ended by a zero, so that the driver compiles no other.
 pub(super) fn ptx_module(kernel: &str) -> Option<String> {
     PTX.iter().find_map(|ptx| {

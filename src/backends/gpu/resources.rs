@@ -5,14 +5,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::card::Card;
-use super::driver::{Handle, NOT_READY};
+use super::driver::{Handle, NOT_READY, NOT_SUPPORTED};
 use crate::error::{Error, Result};
 use crate::plan::MemoryKind;
 use crate::units::{approximate_size, format_seconds};
 
-// Both vendors give these flags the same values.
+/// `CU_STREAM_NON_BLOCKING`, `hipStreamNonBlocking`
 const STREAM_NON_BLOCKING: c_uint = 1;
-const HOST_PORTABLE_AND_MAPPED: c_uint = 1 | 2;
+/// `CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP`, `hipHostMallocPortable | hipHostMallocMapped`
+const ALLOCATE_FOR_EVERY_GPU: c_uint = 1 | 2;
+/// `CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP`, `hipHostRegisterPortable | hipHostRegisterMapped`
+const REGISTER_FOR_EVERY_GPU: c_uint = 1 | 2;
+/// `CU_MEM_ATTACH_GLOBAL`, `hipMemAttachGlobal`
 const MANAGED_ATTACH_GLOBAL: c_uint = 1;
 
 /// Waits shorter than this spin; longer ones sleep between looks.
@@ -51,6 +55,21 @@ impl Stream {
             (api.create_stream)(s, STREAM_NON_BLOCKING)
         });
         Ok(Self { card: card.clone(), handle: create? })
+    }
+
+    /// A stream whose kernels run only on the compute units whose bits are set, counted from the
+    /// lowest bit of the first word.
+    pub(super) fn with_cu_mask(card: &Arc<Card>, mask: &[u32]) -> Result<Self> {
+        let mut supported = true;
+        let handle = card.query("creating a stream with a CU mask", |_, stream| {
+            let code = card.driver.dialect.create_masked_stream(mask, stream);
+            supported = code.is_some();
+            code.unwrap_or(0)
+        })?;
+        if !supported {
+            return Err(Error::input("a CU mask needs AMD's runtime, and these GPUs are NVIDIA's"));
+        }
+        Ok(Self { card: card.clone(), handle })
     }
 
     /// # Safety
@@ -159,9 +178,10 @@ pub(super) struct Event {
 
 impl Event {
     pub(super) fn new(card: &Arc<Card>) -> Result<Self> {
+        let flags = card.driver.dialect.event_flags();
         // SAFETY: it writes one handle.
         let handle =
-            card.query("creating an event", |api, e| unsafe { (api.create_event)(e, 0) })?;
+            card.query("creating an event", |api, e| unsafe { (api.create_event)(e, flags) })?;
         Ok(Self { card: card.clone(), handle })
     }
 
@@ -202,8 +222,6 @@ impl Allocation {
     }
 }
 
-const NOT_SUPPORTED: super::driver::Code = 801;
-
 /// Host memory that GPUs can reach, which the runtime either allocated or pinned.
 pub(super) struct Pinned {
     card: Arc<Card>,
@@ -213,10 +231,12 @@ pub(super) struct Pinned {
 }
 
 impl Pinned {
-    /// `flags` are added to those that every GPU needs to reach it.
+    /// `flags` are added to those that every GPU needs to reach it. Without any the memory is
+    /// coherent, so that a running kernel and the host see each other's writes.
     pub(super) fn allocate(card: &Arc<Card>, bytes: u64, flags: c_uint) -> Result<Self> {
         let doing = format!("asking for {} of pinned memory", approximate_size(bytes));
-        let flags = flags | HOST_PORTABLE_AND_MAPPED;
+        let coherent = || card.driver.dialect.host_flags(MemoryKind::Coherent).unwrap_or(0);
+        let flags = if flags == 0 { coherent() } else { flags } | ALLOCATE_FOR_EVERY_GPU;
         // SAFETY: it writes one address.
         let host = card.query(&doing, |api, host| unsafe {
             (api.allocate_host)(host, bytes as usize, flags)
@@ -230,7 +250,7 @@ impl Pinned {
         let doing = format!("pinning {}", approximate_size(bytes));
         // SAFETY: the caller vouches for the range.
         card.call(&doing, |api| unsafe {
-            (api.register_host)(host, bytes as usize, HOST_PORTABLE_AND_MAPPED)
+            (api.register_host)(host, bytes as usize, REGISTER_FOR_EVERY_GPU)
         })?;
         Self::mapped(card, host, false)
     }

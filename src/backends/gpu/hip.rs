@@ -1,0 +1,239 @@
+//! AMD's dialect: the HIP runtime of ROCm 6 and 7.
+
+// Constants and structs are spelt as in the headers that they are checked against.
+#![allow(non_upper_case_globals, non_snake_case, non_camel_case_types)]
+
+use std::ffi::{CStr, c_char, c_int, c_uint};
+use std::path::PathBuf;
+
+use libloading::Library;
+
+use crate::backends::gpu::driver::{Code, Device, Dialect, Driver, Handle, Loader, functions};
+use crate::backends::gpu::programs;
+use crate::error::Result;
+use crate::plan::MemoryKind;
+use crate::system::{Gpu, PeerLink, Vendor};
+
+const hipDeviceAttributeEccEnabled: c_int = 0;
+const hipDeviceAttributeClockRate: c_int = 5;
+const hipDeviceAttributeIntegrated: c_int = 16;
+const hipDeviceAttributeL2CacheSize: c_int = 19;
+const hipDeviceAttributeManagedMemory: c_int = 24;
+const hipDeviceAttributeMaxThreadsPerMultiProcessor: c_int = 57;
+const hipDeviceAttributeMemoryBusWidth: c_int = 59;
+const hipDeviceAttributeMemoryClockRate: c_int = 60;
+const hipDeviceAttributeMultiprocessorCount: c_int = 63;
+const hipDeviceAttributeMaxSharedMemoryPerBlock: c_int = 74;
+const hipDeviceAttributeWarpSize: c_int = 87;
+const hipDeviceAttributeIsLargeBar: c_int = 10011;
+const hipDeviceAttributeWallClockRate: c_int = 10017;
+const hipDeviceMallocFinegrained: c_uint = 1;
+const hipDeviceMallocUncached: c_uint = 3;
+const hipEventReleaseToSystem: c_uint = 0x8000_0000;
+const hipHostMallocUncached: c_uint = 0x1000_0000;
+const hipHostMallocNumaUser: c_uint = 0x2000_0000;
+const hipHostMallocCoherent: c_uint = 0x4000_0000;
+const hipHostMallocNonCoherent: c_uint = 0x8000_0000;
+const hipMemcpyDefault: c_int = 4;
+const hipMemcpyDeviceToDeviceNoCU: c_int = 1024;
+const HSA_AMD_LINK_INFO_TYPE_PCIE: c_uint = 2;
+const HSA_AMD_LINK_INFO_TYPE_XGMI: c_uint = 4;
+
+/// A major and a minor version.
+type Release = (c_int, c_int);
+const FIRST_WITH_ENGINE_COPIES: Release = (6, 1);
+const FIRST_WITH_UNCACHED_HOST_MEMORY: Release = (7, 0);
+/// The wall clock of every architecture that has a code object, for a runtime that does not tell.
+const USUAL_TICKS_PER_SECOND: f64 = 100e6;
+
+/// Only the architecture has no attribute of its own.
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::Zeroable)]
+struct hipDeviceProp_tR0600 {
+    _before: [u64; 145],
+    gcnArchName: [u8; 256],
+    _after: [u64; 7],
+}
+
+functions!(Hip {
+    version: fn(*mut c_int) = "hipRuntimeGetVersion";
+    error_name: fn(Code) -> *const c_char = "hipGetErrorName";
+    properties: fn(*mut hipDeviceProp_tR0600, c_int) = "hipGetDevicePropertiesR0600";
+    link: fn(c_int, c_int, *mut u32, *mut u32) = "hipExtGetLinkTypeAndHopCount";
+    set_device: fn(c_int) = "hipSetDevice";
+    enable_peer: fn(c_int, c_uint) = "hipDeviceEnablePeerAccess";
+    allocate_with_flags: fn(*mut u64, usize, c_uint) = "hipExtMallocWithFlags";
+    create_masked_stream: fn(*mut Handle, u32, *const u32) = "hipExtStreamCreateWithCUMask";
+    copy: fn(u64, u64, usize, c_int, Handle) = "hipMemcpyAsync";
+});
+
+fn release_of(version: c_int) -> Release {
+    (version / 10_000_000, version / 100_000 % 100)
+}
+
+impl Hip {
+    pub(super) const LOADER: Loader = Loader {
+        names: &["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so"],
+        folders: || {
+            let chosen = std::env::var_os("ROCM_PATH").filter(|path| !path.is_empty());
+            let roots = chosen.map(PathBuf::from).into_iter().chain(["/opt/rocm".into()]);
+            roots.map(|root| root.join("lib")).collect()
+        },
+        column: 1,
+        dialect: |library| Ok(Box::new(Self::bind(library, 0)?)),
+    };
+
+    fn release(&self) -> Release {
+        let mut version = 0;
+        // SAFETY: it writes one `int`.
+        unsafe { (self.version)(&mut version) };
+        release_of(version)
+    }
+
+    /// Such as `gfx942`, without the features that follow it, as in `gfx942:sramecc+:xnack-`.
+    fn architecture(&self, driver: &Driver, device: c_int) -> Result<String> {
+        let mut properties: hipDeviceProp_tR0600 = bytemuck::Zeroable::zeroed();
+        // SAFETY: it writes one struct, whose layout the function's name fixes.
+        driver
+            .check("describing a device", unsafe { (self.properties)(&mut properties, device) })?;
+        let name = properties.gcnArchName.split(|byte| b"\0:".contains(byte)).next();
+        Ok(String::from_utf8_lossy(name.unwrap_or_default()).into())
+    }
+
+    /// The link's type and hops.
+    fn route(&self, from: c_int, to: c_int) -> Option<(u32, u32)> {
+        let (mut kind, mut hops) = (0, 0);
+        // SAFETY: it writes two `uint32_t`.
+        (unsafe { (self.link)(from, to, &mut kind, &mut hops) } == 0).then_some((kind, hops))
+    }
+}
+
+impl Dialect for Hip {
+    fn vendor(&self) -> Vendor {
+        Vendor::Amd
+    }
+
+    fn queue_limit(&self) -> (&'static str, u32) {
+        ("GPU_MAX_HW_QUEUES", 4)
+    }
+
+    fn error_name(&self, code: Code) -> Option<String> {
+        // SAFETY: it returns a static string or null.
+        unsafe {
+            let name = (self.error_name)(code);
+            (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into())
+        }
+    }
+
+    fn version_text(&self, version: c_int) -> String {
+        let (major, minor) = release_of(version);
+        format!("HIP {major}.{minor}")
+    }
+
+    fn describe(&self, driver: &Driver, device: c_int) -> Result<Gpu> {
+        let get = |attribute| driver.attribute(device, attribute);
+        let architecture = self.architecture(driver, device)?;
+        Ok(Gpu {
+            compute_units: get(hipDeviceAttributeMultiprocessorCount),
+            wave_size: get(hipDeviceAttributeWarpSize),
+            threads_per_unit: get(hipDeviceAttributeMaxThreadsPerMultiProcessor),
+            clock_khz: get(hipDeviceAttributeClockRate),
+            memory_clock_khz: get(hipDeviceAttributeMemoryClockRate),
+            memory_bus_bits: get(hipDeviceAttributeMemoryBusWidth),
+            l2_bytes: get(hipDeviceAttributeL2CacheSize).into(),
+            shared_bytes_per_block: get(hipDeviceAttributeMaxSharedMemoryPerBlock),
+            ecc: get(hipDeviceAttributeEccEnabled) != 0,
+            integrated: get(hipDeviceAttributeIntegrated) != 0,
+            managed_memory: get(hipDeviceAttributeManagedMemory) != 0,
+            host_addressable: get(hipDeviceAttributeIsLargeBar) != 0,
+            runs_kernels: programs::code_object(&architecture).is_some(),
+            architecture,
+            ..Gpu::default()
+        })
+    }
+
+    fn link(&self, from: c_int, to: c_int) -> PeerLink {
+        let route = self.route(from, to);
+        let kind = route.and_then(|(kind, _)| match kind {
+            HSA_AMD_LINK_INFO_TYPE_PCIE => Some("pcie".into()),
+            HSA_AMD_LINK_INFO_TYPE_XGMI => Some("xgmi".into()),
+            _ => None,
+        });
+        PeerLink { kind, hops: route.map(|(_, hops)| hops), ..PeerLink::default() }
+    }
+
+    fn open(&self, device: c_int, _: &mut Handle) -> Code {
+        // SAFETY: it takes any number.
+        unsafe { (self.set_device)(device) }
+    }
+
+    fn make_current(&self, device: Device) -> Code {
+        // SAFETY: it takes any number.
+        unsafe { (self.set_device)(device.id) }
+    }
+
+    fn enable_peer(&self, peer: Device) -> Code {
+        // SAFETY: it takes any number.
+        unsafe { (self.enable_peer)(peer.id, 0) }
+    }
+
+    fn ticks_per_second(&self, driver: &Driver, device: c_int) -> f64 {
+        match driver.attribute(device, hipDeviceAttributeWallClockRate) {
+            0 => USUAL_TICKS_PER_SECOND,
+            khz => f64::from(khz) * 1e3,
+        }
+    }
+
+    fn allow_shared_memory(&self, _: Handle, _: u32) -> Code {
+        // A kernel may have all of it without asking.
+        0
+    }
+
+    fn host_flags(&self, kind: MemoryKind) -> Option<c_uint> {
+        let flag = match kind {
+            MemoryKind::Coherent => hipHostMallocCoherent,
+            MemoryKind::NonCoherent => hipHostMallocNonCoherent,
+            MemoryKind::UncachedHost if self.release() >= FIRST_WITH_UNCACHED_HOST_MEMORY => {
+                hipHostMallocUncached
+            }
+            _ => return None,
+        };
+        // Or else the runtime picks the node nearest the GPU, whichever was asked for.
+        Some(flag | hipHostMallocNumaUser)
+    }
+
+    fn allocate_special(&self, kind: MemoryKind, bytes: usize, address: &mut u64) -> Option<Code> {
+        let flags = match kind {
+            MemoryKind::FineGrained => hipDeviceMallocFinegrained,
+            MemoryKind::UncachedDevice => hipDeviceMallocUncached,
+            _ => return None,
+        };
+        // SAFETY: it writes one address.
+        Some(unsafe { (self.allocate_with_flags)(address, bytes, flags) })
+    }
+
+    fn event_flags(&self) -> c_uint {
+        // Writes to a peer or to non-coherent host memory may otherwise still be in the L2 cache.
+        hipEventReleaseToSystem
+    }
+
+    fn create_masked_stream(&self, mask: &[u32], stream: &mut Handle) -> Option<Code> {
+        // SAFETY: it reads the words that it is told of, and writes one handle.
+        Some(unsafe { (self.create_masked_stream)(stream, mask.len() as u32, mask.as_ptr()) })
+    }
+
+    unsafe fn copy(
+        &self,
+        to: u64,
+        from: u64,
+        bytes: usize,
+        stream: Handle,
+        by_engine: bool,
+    ) -> Code {
+        // Left to itself, the runtime makes local and small copies with a kernel.
+        let insist = by_engine && self.release() >= FIRST_WITH_ENGINE_COPIES;
+        let kind = if insist { hipMemcpyDeviceToDeviceNoCU } else { hipMemcpyDefault };
+        // SAFETY: the caller vouches for the ranges.
+        unsafe { (self.copy)(to, from, bytes, kind, stream) }
+    }
+}

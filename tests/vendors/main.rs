@@ -1,1 +1,56 @@
-fn main() {}
+//! busmark on the vendors' real libraries, without a GPU. `.ci/setup.d/vendors.sh` fetches them and
+//! sets the variables; without those, the tests are ignored.
+//!
+//! busmark binds every function before it starts a library, so an answer from starting one also
+//! shows that it has them all.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use harness::{busmark, run};
+use libtest_mimic::{Arguments, Trial};
+
+fn main() {
+    // With an AMD GPU, the runtime would rightly find one.
+    let rocm = path_in("BUSMARK_TEST_ROCM").filter(|_| !Path::new("/dev/kfd").exists());
+    let trials = vec![
+        trial("hip_has_every_function_and_no_device", rocm.clone(), hip_on_the_library_path),
+        trial("hip_is_found_under_rocm_path", rocm, hip_under_rocm_path),
+        trial("the_cuda_stub_is_named_as_such", path_in("BUSMARK_TEST_CUDA_STUB"), cuda_stub),
+    ];
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}
+
+fn path_in(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).map(PathBuf::from)
+}
+
+fn trial(name: &str, path: Option<PathBuf>, test: fn(&Path)) -> Trial {
+    let absent = path.is_none();
+    let body = move || path.map(|path| test(&path)).ok_or("the library is absent".into());
+    Trial::test(name, body).with_ignored_flag(absent)
+}
+
+fn needing_a_gpu() -> Command {
+    let mut command = busmark("run --gpus 0 G0->G0->G0");
+    command.env("CUDA_VISIBLE_DEVICES", "");
+    command
+}
+
+fn hip_on_the_library_path(rocm: &Path) {
+    run(needing_a_gpu().env("LD_LIBRARY_PATH", rocm.join("lib")))
+        .is_refused_with("is there, but it has no device");
+}
+
+fn hip_under_rocm_path(rocm: &Path) {
+    let refused = run(needing_a_gpu().env("ROCM_PATH", rocm)).exits(2);
+    let reason = refused.stderr.split_once("libamdhip64.so").map(|(_, reason)| reason);
+    assert!(reason.is_some_and(|reason| reason.contains("it has no device")), "{}", refused.stderr);
+}
+
+fn cuda_stub(stub: &Path) {
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    std::os::unix::fs::symlink(stub, folder.path().join("libcuda.so.1")).expect("a link");
+    run(needing_a_gpu().env("LD_LIBRARY_PATH", folder.path()))
+        .is_refused_with("CUDA_ERROR_STUB_LIBRARY: it is the SDK's stub, not the driver");
+}

@@ -1,0 +1,153 @@
+//! The settings: one JSON object in the variable `GPU_STANDIN`. Every field may be left out.
+
+use serde::Deserialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Vendor {
+    Nvidia,
+    Amd,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// The other vendor's library has no device. Without this, the first to start has them.
+    pub vendor: Option<Vendor>,
+    pub gpus: usize,
+    pub memory_bytes: u64,
+    /// `sm_90` or `gfx942` unless given.
+    pub architecture: Option<String>,
+    /// As the library encodes it: CUDA 12.9 or HIP 7.1 unless given.
+    pub version: Option<i32>,
+    /// Whether the CPUs can address an AMD GPU's memory.
+    pub large_bar: bool,
+    /// The hardware queues of each GPU, whatever the vendor's variable asks for.
+    pub queues: Option<usize>,
+    /// Each GPU's link to the host, each way.
+    pub host_gb_per_s: f64,
+    /// Each pair's link, each way.
+    pub peer_gb_per_s: f64,
+    /// Each GPU's memory, for reads and writes together.
+    pub memory_gb_per_s: f64,
+    /// The most payload that one block of a kernel moves.
+    pub block_gb_per_s: Option<f64>,
+    /// The time that an access takes to reach a GPU's own memory, and to cross a link.
+    pub memory_latency_ns: f64,
+    pub link_latency_ns: f64,
+    /// The links that differ from the rest.
+    pub links: Vec<Link>,
+    /// Allocations fail once a GPU holds this much, although it reports more as free.
+    pub out_of_memory_after: Option<u64>,
+    pub hang: Option<Hang>,
+    /// The code that starting the driver fails with.
+    pub init_error: Option<i32>,
+}
+
+/// One direction, from a GPU's number or `"host"` to another. From a GPU to itself is its memory.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Link {
+    pub from: Place,
+    pub to: Place,
+    pub gb_per_s: Option<f64>,
+    pub latency_ns: Option<f64>,
+    /// Whether `from` can have peer access to `to`.
+    pub access: Option<bool>,
+    /// What HIP tells: one hop of xGMI unless given.
+    pub pcie_hops: Option<u32>,
+    pub fault: Option<Fault>,
+}
+
+/// What happens to payloads of 4 KiB or more. Smaller ones pass, so that results can be read.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fault {
+    /// Bit 4 of the middle byte is inverted.
+    FlipsBits,
+    DropsWrites,
+}
+
+/// Kernels whose names start with `kernel` never return on this GPU.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Hang {
+    pub gpu: usize,
+    pub kernel: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Place {
+    Host,
+    #[serde(untagged)]
+    Gpu(usize),
+}
+
+/// From where to where data travels.
+pub type Path = (Place, Place);
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            vendor: None,
+            gpus: 8,
+            memory_bytes: 1 << 30,
+            architecture: None,
+            version: None,
+            large_bar: true,
+            queues: None,
+            host_gb_per_s: 25.0,
+            peer_gb_per_s: 50.0,
+            memory_gb_per_s: 2000.0,
+            block_gb_per_s: None,
+            memory_latency_ns: 400.0,
+            link_latency_ns: 1000.0,
+            links: Vec::new(),
+            out_of_memory_after: None,
+            hang: None,
+            init_error: None,
+        }
+    }
+}
+
+impl Config {
+    pub fn from_environment() -> Result<Self, String> {
+        let text = std::env::var("GPU_STANDIN").unwrap_or_else(|_| "{}".into());
+        let config: Self = serde_json::from_str(&text).map_err(|e| format!("GPU_STANDIN: {e}"))?;
+        let usual = [config.host_gb_per_s, config.peer_gb_per_s, config.memory_gb_per_s];
+        let others = config.links.iter().filter_map(|link| link.gb_per_s);
+        if others.chain(usual).chain(config.block_gb_per_s).any(|speed| speed <= 0.0) {
+            return Err("GPU_STANDIN: a speed must be above zero".into());
+        }
+        let mut ends = config.links.iter().flat_map(|link| [link.from, link.to]);
+        if ends.any(|end| end >= Place::Gpu(config.gpus)) {
+            return Err("GPU_STANDIN: a link names a GPU that is not there".into());
+        }
+        Ok(config)
+    }
+
+    /// The last that `links` says of a path's property.
+    pub fn of_link<T>(&self, path: Path, property: fn(&Link) -> Option<T>) -> Option<T> {
+        self.links.iter().rev().filter(|link| (link.from, link.to) == path).find_map(property)
+    }
+
+    pub fn bytes_per_second(&self, path: Path) -> f64 {
+        let usual = match path {
+            (Place::Host, _) | (_, Place::Host) => self.host_gb_per_s,
+            (from, to) if from == to => self.memory_gb_per_s,
+            _ => self.peer_gb_per_s,
+        };
+        self.of_link(path, |link| link.gb_per_s).unwrap_or(usual) * 1e9
+    }
+
+    pub fn latency_seconds(&self, path: Path) -> f64 {
+        let usual = if path.0 == path.1 { self.memory_latency_ns } else { self.link_latency_ns };
+        self.of_link(path, |link| link.latency_ns).unwrap_or(usual) / 1e9
+    }
+
+    pub fn can_access(&self, from: usize, to: usize) -> bool {
+        let path = (Place::Gpu(from), Place::Gpu(to));
+        from != to && self.of_link(path, |link| link.access).unwrap_or(true)
+    }
+}

@@ -1,0 +1,15 @@
+//! Stands in for `libcuda.so.1` and `libamdhip64.so.7` in tests: GPUs in host memory, on a virtual
+//! clock. [`config`] has the settings, and `tests/standin/rig.rs` runs busmark on it.
+
+#[allow(dead_code)]
+#[path = "../../../src/backends/gpu/abi.rs"]
+mod abi;
+mod api;
+mod config;
+mod failure;
+mod images;
+mod kernels;
+mod machine;
+mod memory;
+mod schedule;
+mod work;

@@ -1,0 +1,224 @@
+//! The GPUs, and the objects that a program has made on them.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+
+use crate::config::{Config, Vendor};
+use crate::failure::{Code, Failure, Result, require};
+use crate::images::Entries;
+use crate::kernels::Function;
+use crate::memory::{Memory, Origin};
+use crate::schedule::{Action, Mark, Schedule};
+
+thread_local! {
+    static CURRENT: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// What never changes once the driver has started.
+pub struct Model {
+    pub config: Config,
+    pub vendor: Vendor,
+    pub architecture: String,
+    pub version: i32,
+    queues: usize,
+}
+
+impl Model {
+    pub const COMPUTE_UNITS: u32 = 128;
+
+    pub fn wave_size(&self) -> u64 {
+        if self.architecture.starts_with("gfx9") { 64 } else { 32 }
+    }
+
+    pub fn ticks_per_second(&self) -> f64 {
+        if self.vendor == Vendor::Amd { 100e6 } else { 1e9 }
+    }
+
+    /// The memory's clock in kHz on a bus of 4096 bits, with its speed at 90% of the peak.
+    pub fn memory_clock_khz(&self) -> i32 {
+        let halved = matches!(self.architecture.as_str(), "gfx942" | "gfx950");
+        let transfers_per_clock = if halved { 4.0 } else { 2.0 };
+        (self.config.memory_gb_per_s * 1e6 / 0.9 / 512.0 / transfers_per_clock) as i32
+    }
+}
+
+/// Objects of one kind, each on one GPU. No handle is given out twice.
+pub struct Handles<T> {
+    kind: &'static str,
+    live: HashMap<usize, (usize, T)>,
+    last: usize,
+}
+
+impl<T> Handles<T> {
+    fn new(kind: &'static str, first: usize) -> Self {
+        Self { kind, live: HashMap::new(), last: first }
+    }
+
+    pub fn add(&mut self, gpu: usize, object: T) -> usize {
+        self.last += 1;
+        self.live.insert(self.last, (gpu, object));
+        self.last
+    }
+
+    fn anywhere(&mut self, handle: usize) -> Result<&mut (usize, T)> {
+        let kind = self.kind;
+        let gone = || Code::InvalidHandle.misuse(format!("the {kind} is destroyed or never was"));
+        self.live.get_mut(&handle).ok_or_else(gone)
+    }
+
+    /// The object, which must belong to the current GPU.
+    pub fn get(&mut self, current: usize, handle: usize) -> Result<&mut T> {
+        let kind = self.kind;
+        let (gpu, object) = self.anywhere(handle)?;
+        require!(
+            *gpu == current,
+            InvalidHandle,
+            "the {kind} is GPU {gpu}'s, but GPU {current} is current"
+        );
+        Ok(object)
+    }
+
+    pub fn remove(&mut self, current: usize, handle: usize) -> Result {
+        self.get(current, handle)?;
+        self.live.remove(&handle);
+        Ok(())
+    }
+}
+
+pub struct Stream {
+    queue: usize,
+    /// The compute units that its kernels may use.
+    pub units: u32,
+}
+
+pub struct Machine {
+    pub model: Model,
+    pub memory: Memory,
+    pub streams: Handles<Stream>,
+    /// Each with its latest recording.
+    pub events: Handles<Option<Mark>>,
+    pub modules: Handles<Entries>,
+    pub functions: Handles<Function>,
+    schedule: Schedule,
+    last_mark: Mark,
+}
+
+impl Machine {
+    pub fn start(vendor: Vendor) -> Result<Self> {
+        let config = Config::from_environment().map_err(|why| Code::InvalidValue.misuse(why))?;
+        if config.gpus == 0 || config.vendor.is_some_and(|wanted| wanted != vendor) {
+            return Err(Code::NoDevice.into());
+        }
+        if let Some(code) = config.init_error {
+            return Err(Failure { code, misuse: None });
+        }
+        let (architecture, version, variable, usual_queues) = match vendor {
+            Vendor::Nvidia => ("sm_90", 12_090, "CUDA_DEVICE_MAX_CONNECTIONS", 8),
+            Vendor::Amd => ("gfx942", 70_100_000, "GPU_MAX_HW_QUEUES", 4),
+        };
+        let asked = std::env::var(variable).ok().and_then(|count| count.parse().ok());
+        let model = Model {
+            vendor,
+            architecture: config.architecture.clone().unwrap_or(architecture.into()),
+            version: config.version.unwrap_or(version),
+            queues: config.queues.or(asked).unwrap_or(usual_queues).clamp(1, 32),
+            config,
+        };
+        Ok(Self {
+            model,
+            memory: Memory::default(),
+            streams: Handles::new("stream", 1 << 40),
+            events: Handles::new("event", 2 << 40),
+            modules: Handles::new("module", 3 << 40),
+            functions: Handles::new("function", 4 << 40),
+            schedule: Schedule::default(),
+            last_mark: 0,
+        })
+    }
+
+    pub fn gpu(&self, device: i32) -> Result<usize> {
+        require!(
+            (device as usize) < self.model.config.gpus,
+            InvalidDevice,
+            "there is no GPU {device}"
+        );
+        Ok(device as usize)
+    }
+
+    pub fn make_current(&self, device: i32) -> Result {
+        self.gpu(device).map(|gpu| CURRENT.set(Some(gpu)))
+    }
+
+    /// HIP would take GPU 0 for a thread that has chosen none, which hides a mistake.
+    pub fn current(&self) -> Result<usize> {
+        let none = || Code::InvalidContext.misuse("no GPU is current on this thread");
+        let gpu = CURRENT.get().ok_or_else(none)?;
+        self.schedule.check_sound(gpu).map(|()| gpu)
+    }
+
+    pub fn enable_peer(&mut self, peer: i32, flags: u32) -> Result {
+        let (gpu, peer) = (self.current()?, self.gpu(peer)?);
+        require!(flags == 0, InvalidValue, "the flags must be zero");
+        let possible = self.model.config.can_access(gpu, peer);
+        require!(possible, PeerAccessUnsupported, "GPU {gpu} cannot have access to GPU {peer}");
+        let new = self.memory.peers.insert((gpu, peer));
+        if new { Ok(()) } else { Err(Code::PeerAccessAlreadyEnabled.into()) }
+    }
+
+    pub fn allocate(&mut self, bytes: usize, managed: bool) -> Result<u64> {
+        let (gpu, config) = (self.current()?, &self.model.config);
+        let most = config.memory_bytes.min(config.out_of_memory_after.unwrap_or(u64::MAX));
+        if self.memory.used_on(gpu).saturating_add(bytes as u64) > most {
+            return Err(Code::OutOfMemory.into());
+        }
+        let host_addressable = managed || (self.model.vendor == Vendor::Amd && config.large_bar);
+        self.memory.allocate(Origin::Device(gpu), bytes as u64, host_addressable)
+    }
+
+    /// A stream takes the queue that the fewest others use. One with a mask has its own.
+    pub fn create_stream(&mut self, masked_units: Option<u32>) -> Result<usize> {
+        let gpu = self.current()?;
+        let users = |&queue: &usize| {
+            self.streams.live.values().filter(|(on, s)| *on == gpu && s.queue == queue).count()
+        };
+        let shared = (0..self.model.queues).min_by_key(users).filter(|_| masked_units.is_none());
+        let queue = shared.unwrap_or(self.streams.last);
+        let units = masked_units.unwrap_or(Model::COMPUTE_UNITS);
+        Ok(self.streams.add(gpu, Stream { queue, units }))
+    }
+
+    pub fn submit(&mut self, stream: usize, action: Action) -> Result {
+        let gpu = self.current()?;
+        let queue = self.streams.get(gpu, stream)?.queue;
+        self.schedule.submit(gpu, queue, stream, action);
+        Ok(())
+    }
+
+    pub fn query_stream(&mut self, stream: usize) -> Result {
+        let gpu = self.current()?;
+        self.streams.get(gpu, stream)?;
+        self.schedule.catch_up(&self.model, &self.memory);
+        self.schedule.check_sound(gpu)?;
+        if self.schedule.has_work_of(stream) { Err(Code::NotReady.into()) } else { Ok(()) }
+    }
+
+    pub fn record(&mut self, event: usize, stream: usize) -> Result {
+        let gpu = self.current()?;
+        self.events.get(gpu, event)?;
+        self.last_mark += 1;
+        self.submit(stream, Action::Record(self.last_mark))?;
+        self.events.get(gpu, event).map(|mark| *mark = Some(self.last_mark))
+    }
+
+    pub fn wait_for(&mut self, stream: usize, event: usize) -> Result {
+        let mark = self.events.anywhere(event)?.1;
+        let never = || Code::InvalidHandle.misuse("the event was never recorded, so nothing waits");
+        self.submit(stream, Action::Await(mark.ok_or_else(never)?))
+    }
+
+    pub fn time_of(&mut self, event: usize) -> Result<f64> {
+        let mark = *self.events.get(self.current()?, event)?;
+        let time = mark.and_then(|mark| self.schedule.marks.get(&mark).copied());
+        time.ok_or_else(|| Code::NotReady.misuse("the event has not happened"))
+    }
+}

@@ -2,6 +2,8 @@
 
 pub(crate) mod peak;
 pub(crate) mod script;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -20,12 +20,6 @@ use crate::system::System;
 /// A thread with less to do adds more skew than speed.
 const LEAST_BYTES_PER_THREAD: u64 = 16 << 10;
 
-pub(super) fn experiment() -> (usize, usize) {
-    static V: std::sync::OnceLock<(usize, usize)> = std::sync::OnceLock::new();
-    let get = |n, d| std::env::var(n).ok().and_then(|v| v.parse().ok()).unwrap_or(d);
-    *V.get_or_init(|| (get("X_WAYS", 2), get("X_DIST", 2048)))
-}
-
 /// An executor for each job. Jobs on one node get different CPUs while there are enough.
 pub(crate) fn executors(jobs: &[&Job], system: &System) -> Result<Vec<Box<dyn Executor>>> {
     let mut by_node: HashMap<u32, Vec<&Job>> = HashMap::new();

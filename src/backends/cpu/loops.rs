@@ -8,6 +8,12 @@ use crate::simd::{self, LINE_BYTES, Line, Loop};
 /// Lines handled between two loop tests.
 const UNROLL: usize = 4;
 const STEP_BYTES: usize = UNROLL * LINE_BYTES;
+const STREAMS: usize = 3;
+/// Streams a power of two apart would fight over cache sets and memory banks, so each is moved by
+/// about a third of every such period.
+const SKEW_PERIOD: usize = 64 << 10;
+const SKEW: usize = 85 * STEP_BYTES;
+const PREFETCH_BYTES: usize = 512;
 
 /// One thread's pass over its share: every destination gets the sum of the sources.
 pub(super) struct Pass<'a> {
@@ -56,15 +62,15 @@ impl<'a> Pass<'a> {
         span: Range<usize>,
     ) -> u32 {
         let mut sweep = Sweep { sources, destinations, sums: [L::splat(0); UNROLL] };
-        match (self.hint.streams_stores(), self.from_memory) {
-            (true, _) => sweep.through_memory::<true>(span, self.hint.streams_loads()),
-            (false, true) => sweep.through_memory::<false>(span, self.hint.streams_loads()),
-            (false, false) if self.hint.streams_loads() => {
-                sweep.through_memory::<false>(span, true)
-            }
-            (false, false) => sweep.in_order::<false>(span),
+        let once = self.hint.streams_loads();
+        if self.hint.streams_stores() {
+            sweep.through_memory::<true>(span, once);
+            simd::finish_streaming();
+        } else if self.from_memory || once {
+            sweep.through_memory::<false>(span, once);
+        } else {
+            sweep.in_order(span);
         }
-        simd::finish_streaming();
         let [a, b, c, d] = sweep.sums;
         a.add(b).add(c.add(d)).lane_sum()
     }
@@ -103,36 +109,47 @@ impl<L: Line> Sweep<'_, L> {
     }
 
     #[inline(always)]
-    fn in_order<const STREAM: bool>(&mut self, span: Range<usize>) {
+    fn in_order(&mut self, span: Range<usize>) {
         let mut at = span.start;
         while at + STEP_BYTES <= span.end {
-            self.step::<STREAM>(at);
+            self.step::<false>(at);
             at += STEP_BYTES;
         }
         while at < span.end {
-            self.line::<STREAM>(at, 0);
+            self.line::<false>(at, 0);
             at += LINE_BYTES;
         }
     }
 
+    /// A core fetches more from memory when its prefetchers follow several streams at once.
     #[inline(always)]
     fn through_memory<const STREAM: bool>(&mut self, span: Range<usize>, once: bool) {
-        let (ways, distance) = super::executor::experiment();
-        let stride = span.len() / ways / STEP_BYTES * STEP_BYTES;
+        let ways = (STREAMS / self.sources.len()).max(1);
+        let stride = ((span.len() / ways) / SKEW_PERIOD * SKEW_PERIOD).saturating_sub(SKEW);
         for first in (span.start..span.start + stride).step_by(STEP_BYTES) {
             for way in 0..ways {
                 let at = first + way * stride;
-                if distance > 0 || once {
-                    for source in self.sources {
-                        for slot in 0..UNROLL {
-                            simd::prefetch((source + at + distance + slot * LINE_BYTES) as _, once);
-                        }
-                    }
+                if once {
+                    self.prefetch_once(at + PREFETCH_BYTES);
                 }
                 self.step::<STREAM>(at);
             }
         }
-        self.in_order::<STREAM>(span.start + ways * stride..span.end);
+        for at in (span.start + ways * stride..span.end).step_by(LINE_BYTES) {
+            if once {
+                self.prefetch_once(at + PREFETCH_BYTES);
+            }
+            self.line::<STREAM>(at, 0);
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch_once(&self, at: usize) {
+        for source in self.sources {
+            for slot in 0..UNROLL {
+                simd::prefetch((source + at + slot * LINE_BYTES) as *const u8, true);
+            }
+        }
     }
 }
 

@@ -1,0 +1,57 @@
+//! The commands on a real GPU.
+
+use harness::{busmark, note_codes, run};
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_example_file_runs_within_the_hardwares_limits() {
+    let report = run(&mut busmark("run -f examples/one-gpu.cfg --format json")).exits(0).json();
+    for test in report["tests"].as_array().unwrap() {
+        assert_eq!(test["status"], "pass");
+        for transfer in test["transfers"].as_array().unwrap() {
+            assert_eq!(transfer["checked_bytes"], transfer["moved_bytes"]);
+        }
+        assert!(!note_codes(test).contains(&"ungated"), "{test}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn copies_that_share_an_engine_are_called_serialized() {
+    let command = format!("run {} --size 64M --format json", "C0->D0->G0 ".repeat(7));
+    let report = run(&mut busmark(&command)).exits(0).json();
+    let test = &report["tests"][0];
+    assert!(note_codes(test).contains(&"serialized"), "{test}");
+    assert!(test["notes"].to_string().contains("copy engine"), "{test}");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn peak_explains_the_drivers_copy() {
+    let table = run(&mut busmark("peak --iterations 1 --warmups 0")).exits(0).stdout;
+    for words in [
+        "ECC",
+        "driver copy",
+        "of theoretical",
+        "shared memory",
+        "pageable",
+        "busy kernel",
+        "data sheet",
+    ] {
+        assert!(table.contains(words), "no {words} in:\n{table}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn what_a_gpu_cannot_do_is_refused_by_name() {
+    for (arguments, words) in [
+        ("run G0->G0->G0 --size 1T", "free"),
+        ("run M0->G0->N --size 1T", "free"),
+        ("run H0->G0->G0", "pageable"),
+        ("run G0->G0->G0 --unroll 9", "--unroll"),
+        ("run N->D0->G0 --pattern ab", "--pattern"),
+    ] {
+        run(&mut busmark(arguments)).is_refused_with(words);
+    }
+}

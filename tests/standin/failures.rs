@@ -97,7 +97,7 @@ fn a_kernel_that_never_returns_ends_the_run_at_the_timeout() {
         let rig = Rig::new(vendor).with(json!({ "hang": { "gpu": 1, "kernel": kernel } }));
         crate::rig::library_folder();
         let start = Instant::now();
-        let test = measure(&rig, "--timeout 1s G1->G1->G0", 4);
+        let test = measure(&rig, "--timeout 1s G1->G1->G1", 4);
         assert!(test["reason"].as_str().unwrap().contains(words), "{test}");
         assert!(start.elapsed() < Duration::from_secs(20), "it waited for the default timeout");
     }

@@ -41,8 +41,11 @@ fn put<T>(out: Out<T>, value: T) -> Result {
 
 /// Exports each function under all its names. Its body has the machine under the first name given.
 macro_rules! export {
-    ($machine:ident; $($($name:ident)|+ $parameters:tt $body:block)+) => {
-        $($(export!(@one $machine $name $parameters $body);)+)+
+    ($machine:ident; $($($name:ident)|+ ($($parameters:tt)*) $body:block)+) => {
+        $(export!(@each $machine [$($name)+] ($($parameters)*) $body);)+
+    };
+    (@each $machine:ident [$($name:ident)+] $parameters:tt $body:block) => {
+        $(export!(@one $machine $name $parameters $body);)+
     };
     (@one $machine:ident $name:ident $parameters:tt $body:block) => {
         #[unsafe(no_mangle)]

@@ -88,7 +88,7 @@ fn every_architecture_has_kernels_that_cover_odd_payloads() {
     for (vendor, architecture) in amd.into_iter().chain([(Vendor::Nvidia, "sm_70")]) {
         let rig = Rig::new(vendor).with(json!({ "architecture": architecture, "gpus": 2 }));
         for tuning in
-            ["", "--unroll 3 --word-size 4 --block-size 192 --wave-order cwu --pattern a5"]
+            ["", "--pattern a5", "--unroll 3 --word-size 4 --block-size 192 --wave-order cwu"]
         {
             let routes = "G0->G0:5->G1 G1->G0->N N->G1->G0 G0G1->G1->G1";
             assert_verified(&measure(
@@ -125,4 +125,16 @@ fn the_report_has_what_hip_tells() {
     assert_eq!((&gpu["architecture"], &gpu["wave_size"]), (&json!("gfx942"), &json!(64)));
     assert_eq!(gpu["peers"][1], json!({ "access": true, "kind": "xgmi", "hops": 1 }));
     assert_eq!(gpu["peers"][2], json!({ "access": true, "kind": "pcie", "hops": 3 }));
+}
+
+#[test]
+fn peak_finds_the_memorys_rate() {
+    for rig in Rig::both().map(|rig| rig.with(json!({ "gpus": 1 }))) {
+        let report =
+            rig.busmark("peak --memory G0 --size 1M --iterations 2 --format json").exits(0).json();
+        let tests = report["tests"].as_array().unwrap();
+        let mut transfers = tests.iter().flat_map(transfers_of);
+        let copy = transfers.rfind(|transfer| transfer["spec"] == "G0->G0->G0").unwrap();
+        assert_near(&copy["traffic_gb_per_s"], 2000.0);
+    }
 }

@@ -171,9 +171,10 @@ impl Driver {
     }
 
     fn load(loader: &Loader) -> Result<Self, String> {
-        // SAFETY: a vendor's runtime, whose initialisers are meant to run on loading.
         let open = |path: PathBuf| {
-            Some((path.display().to_string(), unsafe { Library::new(&path) }.ok()?))
+            // SAFETY: a vendor's runtime, whose initialisers are meant to run on loading.
+            let library = unsafe { Library::new(&path) }.ok()?;
+            Some((path.display().to_string(), library))
         };
         let folders = [PathBuf::new()].into_iter().chain((loader.folders)());
         let mut paths = folders.flat_map(|folder| loader.names.iter().map(move |n| folder.join(n)));

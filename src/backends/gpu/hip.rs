@@ -49,7 +49,7 @@ const USUAL_TICKS_PER_SECOND: f64 = 100e6;
 /// Only the architecture has no attribute of its own.
 #[repr(C)]
 #[derive(Clone, Copy, bytemuck::Zeroable)]
-struct hipDeviceProp_tR0600 {
+pub(super) struct hipDeviceProp_tR0600 {
     _before: [u64; 145],
     gcnArchName: [u8; 256],
     _after: [u64; 7],
@@ -94,8 +94,8 @@ impl Hip {
     fn architecture(&self, driver: &Driver, device: c_int) -> Result<String> {
         let mut properties: hipDeviceProp_tR0600 = bytemuck::Zeroable::zeroed();
         // SAFETY: it writes one struct, whose layout the function's name fixes.
-        driver
-            .check("describing a device", unsafe { (self.properties)(&mut properties, device) })?;
+        let code = unsafe { (self.properties)(&mut properties, device) };
+        driver.check("describing a device", code)?;
         let name = properties.gcnArchName.split(|byte| b"\0:".contains(byte)).next();
         Ok(String::from_utf8_lossy(name.unwrap_or_default()).into())
     }

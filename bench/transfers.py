@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from pairs import Bench, Comparison, if_installed, output_of
+from pairs import Bench, Comparison, Measure, if_installed, output_of
 
 GIB = 1 << 30
 PCIE_5_X16 = 63.0
@@ -29,7 +29,9 @@ def limit(bench: Bench, transfer: str) -> float:
 
 
 def nvbandwidth(case: str) -> float:
-    text = output_of(["nvbandwidth", "--testcase", case, "--bufferSize", "1024", "--loopCount", "4"])
+    text = output_of(
+        ["nvbandwidth", "--testcase", case, "--bufferSize", "1024", "--loopCount", "4"]
+    )
     return float(re.findall(r"^SUM \S+ (\S+)", text, re.MULTILINE)[0])
 
 
@@ -94,7 +96,10 @@ def gpu_comparisons(bench: Bench) -> Iterator[Comparison]:
     copy = "G0->G0->G0"
     yield Comparison("GPU copy", ours(copy), "the driver's copy", ours("G0->D0->G0"), 0.99)
     yield beside_nvbandwidth("GPU copy", copy, "device_local_copy")
-    for name, transfer, share in [("GPU read", "G0->G0->N", 0.94), ("GPU write", "N->G0->G0", 0.96)]:
+    for name, transfer, share in [
+        ("GPU read", "G0->G0->N", 0.94),
+        ("GPU write", "N->G0->G0", 0.96),
+    ]:
         theoretical = functools.cache(partial(limit, bench, transfer))
         yield Comparison(name, ours(transfer), "theoretical", theoretical, share)
     add = if_installed("cuda-stream", babelstream_add)
@@ -106,7 +111,7 @@ def gpu_comparisons(bench: Bench) -> Iterator[Comparison]:
     yield beside_nvbandwidth("Link from GPU, DMA", "G0->D0->P0", "device_to_host_memcpy_ce")
     yield beside_nvbandwidth("Link to GPU, kernel", "P0->G0->G0", "host_to_device_memcpy_sm")
     yield beside_nvbandwidth("Link from GPU, kernel", "G0->G0->P0", "device_to_host_memcpy_sm")
-    ceilings = [
+    ceilings: list[tuple[str, Measure, float, str]] = [
         ("Link, seven copies at once", partial(seven_copies, bench), PCIE_5_X16, "GB/s"),
         ("Whole process, time", lambda: whole_process(bench)[0], 0.7, "s"),
         ("Whole process, host memory", lambda: whole_process(bench)[1], 300, "MB"),
@@ -117,7 +122,11 @@ def gpu_comparisons(bench: Bench) -> Iterator[Comparison]:
 
 
 def cpu_comparisons(bench: Bench) -> Iterator[Comparison]:
-    works = [("copy", "C0", "C0", "copy"), ("read", "C0", "N", "load"), ("write", "N", "C0", "store")]
+    works = [
+        ("copy", "C0", "C0", "copy"),
+        ("read", "C0", "N", "load"),
+        ("write", "N", "C0", "store"),
+    ]
     for work, source, destination, family in works:
         for threads in (1, 2):
             name = f"CPU {work}, {threads} thread{'s' * (threads > 1)}"

@@ -24,10 +24,17 @@ template <int LANES, int UNROLL> DEVICE void run_table(const Move* __restrict__ 
 TABLE_KERNELS(1) TABLE_KERNELS(2) TABLE_KERNELS(3) TABLE_KERNELS(4) TABLE_KERNELS(5)
 TABLE_KERNELS(6) TABLE_KERNELS(7) TABLE_KERNELS(8) TABLE_KERNELS(16)
 
+#ifdef __HIP__
+#define KERNEL_FITTING(BLOCKS) KERNEL(1024)
+#else
+// Left to itself, NVIDIA's assembler spills registers to fit two blocks on a multiprocessor.
+#define KERNEL_FITTING(BLOCKS) extern "C" __attribute__((global, launch_bounds(1024, BLOCKS))) void
+#endif
+
 // The common routes with 16-byte words have lean kernels of their own.
-#define ROUTE_KERNEL(NAME, SOURCES, DESTINATIONS, UNROLL) \
-  KERNEL(1024) NAME##_u##UNROLL(const Move move) {        \
-    Mover<SOURCES, DESTINATIONS>{move}.run<4, UNROLL>();  \
+#define ROUTE_KERNEL(NAME, SOURCES, DESTINATIONS, UNROLL)                         \
+  KERNEL_FITTING(UNROLL == 4 ? 1 : 0) NAME##_u##UNROLL(const Move move) { \
+    Mover<SOURCES, DESTINATIONS>{move}.run<4, UNROLL>();                          \
   }
 #define ROUTE_KERNELS(UNROLL)                                              \
   ROUTE_KERNEL(read, 1, 0, UNROLL) ROUTE_KERNEL(write, 0, 1, UNROLL)       \

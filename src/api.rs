@@ -7,7 +7,7 @@ use crate::error::Error;
 use crate::plan::Tuning;
 use crate::plan::language::Script;
 use crate::report::Report;
-use crate::runner::script;
+use crate::runner::{Session, Size, script};
 use crate::system::System;
 use crate::units::SizeRange;
 
@@ -55,7 +55,9 @@ impl Plan {
             pattern: None,
         };
         let size = options.size.map(|bytes| SizeRange { first: bytes, last: bytes });
-        let session = script::plan(&self.0, system.clone(), settings, size, Tuning::default())?;
+        let size = Size::given_or(size, script::DEFAULT_BYTES);
+        let planner = script::planner(&self.0, Tuning::default());
+        let session = Session::plan("run", system.clone(), settings, size, &planner)?;
         Ok(session.run(&mut |_, _| ()))
     }
 }

@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 
 pub(crate) use hardware::Hardware;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::integrity::{Check, Content, Image, Stencil};
-use crate::plan::{Location, Transfer};
+use crate::plan::{Location, Mover, Transfer};
 use crate::report::{HostPages, Note};
 
 /// One buffer. Nothing else may touch it during a call, and every call has finished on return.
@@ -29,6 +29,12 @@ pub(crate) trait Memory: Send + Sync {
     fn check(&self, image: &Image) -> Result<Check>;
     fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()>;
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<()>;
+
+    /// As [`Memory::device_address`], for a kernel that cannot do without.
+    fn gpu_address(&self) -> Result<u64> {
+        self.device_address()
+            .ok_or_else(|| Error::failed("the GPU cannot address one of its buffers"))
+    }
 
     /// Where its pages were found, if it is host memory.
     fn pages(&self) -> Option<HostPages> {
@@ -55,14 +61,19 @@ pub(crate) struct Job {
     pub destinations: Vec<Arc<dyn Memory>>,
     /// The bytes to move, the same in every buffer.
     pub payload: Range<u64>,
-    /// The end of the second guard band. [`Job::SCRATCH_BYTES`] follow it in every buffer, for
-    /// the executor's own use.
+    /// The end of the second guard band, and of every buffer.
     pub extent: u64,
     pub stencil: Option<Arc<Stencil>>,
+    /// Whether this is the answering side of a ping-pong, whose buffers are those of both sides.
+    pub answers: bool,
 }
 
 impl Job {
-    pub(crate) const SCRATCH_BYTES: u64 = 256;
+    /// What executes it.
+    pub(crate) fn mover(&self) -> Mover {
+        let pong = self.transfer.pong.as_ref().filter(|_| self.answers);
+        pong.map_or(self.transfer.route.mover, |pong| pong.route.mover)
+    }
 
     pub(crate) fn buffers(&self) -> impl Iterator<Item = &Arc<dyn Memory>> {
         self.sources.iter().chain(&self.destinations)
@@ -97,6 +108,8 @@ pub(crate) struct Outcome {
     pub end: f64,
     /// For a job without destinations: the wrapping sum of the lanes read, over all passes.
     pub checksum: Option<u32>,
+    /// For a ping-pong or a pointer chase: the time of one lap or load.
+    pub latency: Option<f64>,
 }
 
 pub(crate) enum Poll {

@@ -5,6 +5,7 @@ mod output;
 mod overview;
 mod peak;
 mod progress;
+mod queues;
 mod run;
 
 use std::io::Write;
@@ -50,6 +51,11 @@ impl Cli {
 /// The `busmark` binary. It reads the process's arguments and takes over its signals.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
+    // NVIDIA's driver would keep the kernels that it compiles in the user's home folder.
+    if std::env::var_os("CUDA_CACHE_DISABLE").or(std::env::var_os("CUDA_CACHE_PATH")).is_none() {
+        // SAFETY: the process has no other thread yet.
+        unsafe { std::env::set_var("CUDA_CACHE_DISABLE", "1") };
+    }
     let handlers = crate::interrupt::install();
     let handlers = handlers.map_err(|e| Error::failed(format!("cannot handle signals: {e}")));
     let status = exit_status(handlers.and_then(|()| cli.execute()));

@@ -5,14 +5,15 @@ use std::time::Duration;
 use clap::{Args, value_parser};
 
 use super::progress::Progress;
+use super::queues::{self, Raised};
 use crate::engine::{Length, Settings, Verify};
 use crate::error::Result;
 use crate::integrity::UserPattern;
 use crate::plan::{CacheHint, Tuning, WaveOrder};
 use crate::report::Report;
-use crate::runner::Session;
+use crate::runner::{Planner, Session, Size};
 use crate::system::System;
-use crate::units::{parse_duration, parse_size};
+use crate::units::{SizeRange, parse_duration, parse_size};
 
 const MAX_ITERATIONS: u64 = 1 << 40;
 const MAX_LOGICAL_GPUS: usize = 256;
@@ -105,11 +106,41 @@ fn parse_gpus(text: &str) -> Result<GpuList, String> {
 
 impl GpuOptions {
     pub(super) fn discover(&self) -> Result<System> {
-        let mut system = System::discover();
+        self.select(System::discover())
+    }
+
+    fn select(&self, mut system: System) -> Result<System> {
         if let Some(GpuList(chosen)) = &self.gpus {
             system.select_gpus(chosen)?;
         }
         Ok(system)
+    }
+
+    /// Gives the process the hardware queues that a plan needs. It must come before `discover`.
+    pub(super) fn raise_queues(&self, size: Size, planner: Planner) -> Raised {
+        let named = self.gpus.iter().flat_map(|list| &list.0).max();
+        let count = named.map_or(0, |&last| last.min(MAX_LOGICAL_GPUS as u32) + 1);
+        let bytes = size.range().last;
+        // A plan that fails here is planned again for the real host, which reports why.
+        let needed = self.select(queues::typical_node(count)).and_then(|system| {
+            let tests = planner(&system, SizeRange { first: bytes, last: bytes })?;
+            Ok(queues::needed(&tests, &system))
+        });
+        queues::raise_to(needed.unwrap_or(0))
+    }
+
+    /// Starts the GPU runtime as a plan needs it, and checks the plan against this host.
+    pub(super) fn session(
+        &self,
+        command: &str,
+        settings: Settings,
+        size: Size,
+        planner: Planner,
+    ) -> Result<Session> {
+        let raised = self.raise_queues(size, planner);
+        let mut session = Session::plan(command, self.discover()?, settings, size, planner)?;
+        session.report.notes.extend(raised.note(&session.hardware.system));
+        Ok(session)
     }
 }
 

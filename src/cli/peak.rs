@@ -102,7 +102,7 @@ impl Arguments {
         };
         let defaults =
             Settings { length: Length::Iterations(7), warmups: 2, ..Settings::default() };
-        let size = self.size.map_or(Size::Default(LARGEST_BYTES), Size::Given);
+        let size = Size::given_or(self.size, LARGEST_BYTES);
         let planner = |system: &System, sizes| Ok(peak::tests(system, sizes, scope));
         let session =
             Session::plan("peak", system, self.measure.settings(defaults), size, &planner)?;

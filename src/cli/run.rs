@@ -8,7 +8,7 @@ use crate::engine::Settings;
 use crate::error::{Error, Result};
 use crate::plan::language::{MAX_FILE_BYTES, Script};
 use crate::report::Status;
-use crate::runner::{Session, script};
+use crate::runner::{Session, Size, script};
 use crate::units::SizeRange;
 
 /// Measure and verify transfers of your own choosing
@@ -52,7 +52,7 @@ impl Arguments {
         Script::from_text(&name, &crate::text::read(path, MAX_FILE_BYTES)?)
     }
 
-    pub(super) fn plan(&self) -> Result<Session> {
+    fn plan(&self) -> Result<Session> {
         let script = self.script()?;
         if self.size.is_some() && !script.uses_default_size() {
             return Err(Error::input(
@@ -60,7 +60,8 @@ impl Arguments {
             ));
         }
         let settings = self.measure.settings(Settings::default());
-        script::plan(&script, self.gpus.discover()?, settings, self.size, self.tuning.tuning())
+        let size = Size::given_or(self.size, script::DEFAULT_BYTES);
+        self.gpus.session("run", settings, size, &script::planner(&script, self.tuning.tuning()))
     }
 
     pub(super) fn execute(self) -> Result<Status> {

@@ -2,6 +2,7 @@
 
 use crate::backends::{Executor, Job, Memory, Outcome};
 use crate::error::Result;
+use crate::integrity::chain::{self, Chase};
 use crate::integrity::{self, Content, Damage, Image, Names};
 use crate::plan::{Location, MoverKind};
 use crate::report::{Fault, FaultKind};
@@ -48,7 +49,7 @@ impl<'a> Proof<'a> {
 
     /// The pattern runs on through a source's guard bands, so that copying too much shows.
     fn sources(&self) -> impl Iterator<Item = (&Location, &dyn Memory, Image)> {
-        let buffers = self.job.transfer.route.sources.iter().zip(&self.job.sources);
+        let buffers = self.job.transfer.sources().zip(&self.job.sources);
         buffers.zip(self.content.streams.clone()).map(|((location, memory), stream)| {
             let content = Content { streams: stream..stream + 1, ..self.content.clone() };
             (location, &**memory, Image::plain(content, 0..self.job.extent))
@@ -58,6 +59,9 @@ impl<'a> Proof<'a> {
     pub(super) fn prepare(&self) -> Result<Checksum> {
         for (_, memory, image) in self.sources() {
             self.executor.fill(memory, &image)?;
+        }
+        if let Some(pong) = &self.job.transfer.pong {
+            return Ok(Some(chain::echo_checksum(self.content, pong.laps)));
         }
         for memory in &self.job.destinations {
             self.executor.fill(&**memory, &self.destination_image().poisoned())?;
@@ -71,6 +75,9 @@ impl<'a> Proof<'a> {
         for (_, memory, image) in self.sources() {
             let image = Image { content: image.content, ..payload.clone() };
             checksum = checksum.wrapping_add(self.executor.check(memory, &image)?.checksum);
+        }
+        if self.job.transfer.tuning.chase {
+            return Ok(Some(Chase::over(&self.job.payload).checksum(self.content)));
         }
         let checksum = checksum.wrapping_add(self.edge_carries());
         Ok(Some(checksum.wrapping_mul(self.job.transfer.tuning.passes())))
@@ -99,8 +106,10 @@ impl<'a> Proof<'a> {
         names: Option<&dyn Names>,
     ) -> Result<Option<Vec<Fault>>> {
         let (image, mut faults) = (self.destination_image(), None);
-        let locations = &self.job.transfer.route.destinations;
-        for (location, memory) in locations.iter().zip(&self.job.destinations) {
+        // A ping-pong's destinations hold only its flags.
+        let locations =
+            self.job.transfer.destinations().filter(|_| self.job.transfer.pong.is_none());
+        for (location, memory) in locations.zip(&self.job.destinations) {
             if let Some(found) = self.examine(location, &**memory, &image, names)? {
                 faults.get_or_insert_with(Vec::new).extend(found);
             }

@@ -11,20 +11,17 @@ const MAX_SAMPLES_PER_TEST: usize = 1 << 22;
 /// Diagnosing is slow, and further iterations tell little more.
 const DIAGNOSED_ITERATIONS: u64 = 3;
 
-pub(super) struct Record {
+pub(super) struct Record<'a> {
     test: report::Test,
-    passes: Vec<u64>,
-    buffers: Vec<f64>,
+    planned: &'a [plan::Transfer],
     iterations: Selection<Vec<Outcome>>,
 }
 
-impl Record {
-    pub(super) fn new(test: &plan::Test) -> Self {
-        let transfers = test.transfers.iter();
+impl<'a> Record<'a> {
+    pub(super) fn new(test: &'a plan::Test) -> Self {
         Self {
             test: test.listing(),
-            passes: transfers.clone().map(|t| t.tuning.passes().into()).collect(),
-            buffers: transfers.map(|t| t.route.locations().count() as f64).collect(),
+            planned: &test.transfers,
             iterations: Selection::new(
                 MAX_SAMPLES.min(MAX_SAMPLES_PER_TEST / test.transfers.len().max(1)),
             ),
@@ -34,7 +31,7 @@ impl Record {
     pub(super) fn describe(&mut self, job: &Job, shape: Shape) {
         let transfer = &mut self.test.transfers[job.index];
         (transfer.workers, transfer.shape) = (shape.workers, shape.details);
-        let locations = job.transfer.route.locations();
+        let locations = job.transfer.locations();
         let pages = locations.zip(job.buffers()).filter_map(|(location, memory)| {
             Some(HostPages { location: location.to_string(), ..memory.pages()? })
         });
@@ -59,11 +56,11 @@ impl Record {
     /// `outcomes` has one entry for each transfer, in order.
     pub(super) fn timed(&mut self, outcomes: Vec<Outcome>, checked: bool) {
         self.test.iterations += 1;
-        for (transfer, &passes) in self.test.transfers.iter_mut().zip(&self.passes) {
-            transfer.moved_bytes =
-                transfer.moved_bytes.saturating_add(transfer.bytes.saturating_mul(passes));
+        for (transfer, planned) in self.test.transfers.iter_mut().zip(self.planned) {
+            transfer.moved_bytes = transfer.moved_bytes.saturating_add(bytes_moved(planned));
             // Passes overwrite one another, so only the last can be checked.
-            transfer.checked_bytes += if checked { transfer.bytes } else { 0 };
+            transfer.checked_bytes +=
+                if checked && !planned.is_latency() { transfer.bytes } else { 0 };
         }
         self.iterations.push(outcomes);
     }
@@ -71,29 +68,45 @@ impl Record {
     /// `ending` is the status unless data was damaged.
     pub(super) fn finish(self, ending: Status, reason: Option<String>) -> report::Test {
         let (mut test, iterations) = (self.test, self.iterations.items());
-        let span = |outcomes: &Vec<Outcome>| outcomes.iter().map(|o| o.end).fold(0.0, f64::max);
+        // Latencies count towards the span only if there is nothing else.
+        let all_bytes = self.planned.iter().map(bytes_moved).fold(0, u64::saturating_add);
+        let span = |outcomes: &Vec<Outcome>| {
+            let counted = outcomes.iter().filter(|one| one.latency.is_none() || all_bytes == 0);
+            counted.map(|one| one.end).fold(0.0, f64::max)
+        };
         let mut by_span: Vec<_> = iterations.iter().collect();
         by_span.sort_by(|a, b| span(a).total_cmp(&span(b)));
         let typical = by_span.get(by_span.len() / 2);
-        let mut all_bytes = 0u64;
-        for (index, transfer) in test.transfers.iter_mut().enumerate() {
-            let passes = self.passes[index];
-            let seconds =
-                |each: &Vec<Outcome>| (each[index].end - each[index].start) / passes as f64;
+        for (index, (transfer, planned)) in test.transfers.iter_mut().zip(self.planned).enumerate()
+        {
+            let seconds = |each: &Vec<Outcome>| {
+                let Outcome { start, end, latency, .. } = each[index];
+                latency.unwrap_or((end - start) / f64::from(planned.tuning.passes()))
+            };
             transfer.seconds = iterations.iter().map(seconds).collect();
             transfer.percentiles = stats::percentiles(&transfer.seconds);
             transfer.start_seconds = typical.map(|outcomes| outcomes[index].start);
             transfer.end_seconds = typical.map(|outcomes| outcomes[index].end);
             let intact = transfer.percentiles.filter(|_| transfer.corrupt_iterations == 0);
+            if planned.is_latency() {
+                transfer.latency_seconds = intact.map(|time| time.p50);
+                continue;
+            }
+            let buffers = planned.locations().count() as f64;
             transfer.gb_per_s = intact.and_then(|time| stats::gb_per_s(transfer.bytes, time.p50));
-            transfer.traffic_gb_per_s = transfer.gb_per_s.map(|rate| rate * self.buffers[index]);
-            all_bytes = all_bytes.saturating_add(transfer.bytes.saturating_mul(passes));
+            transfer.traffic_gb_per_s = transfer.gb_per_s.map(|rate| rate * buffers);
         }
         let corrupt = test.transfers.iter().any(|transfer| transfer.corrupt_iterations > 0);
         test.span_seconds = stats::median(&iterations.iter().map(span).collect::<Vec<_>>());
-        let intact_span = test.span_seconds.filter(|_| !corrupt);
+        let intact_span = test.span_seconds.filter(|_| !corrupt && all_bytes > 0);
         test.aggregate_gb_per_s = intact_span.and_then(|span| stats::gb_per_s(all_bytes, span));
         (test.status, test.reason) = (if corrupt { Status::Corrupt } else { ending }, reason);
         test
     }
+}
+
+/// The payload of one iteration.
+fn bytes_moved(transfer: &plan::Transfer) -> u64 {
+    let passes = if transfer.is_latency() { 0 } else { transfer.tuning.passes() };
+    transfer.bytes.saturating_mul(passes.into())
 }

@@ -16,7 +16,7 @@ use crate::{interrupt, plan};
 
 const GUARD_BYTES: u64 = 4096;
 /// What a buffer needs beyond its offset and payload.
-pub(crate) const PADDING_BYTES: u64 = 3 * GUARD_BYTES + Job::SCRATCH_BYTES;
+pub(crate) const PADDING_BYTES: u64 = 3 * GUARD_BYTES;
 /// Time for every executor to hear of the release, and for this thread to get out of the way.
 const RELEASE_LEAD: Duration = Duration::from_micros(100);
 
@@ -55,9 +55,9 @@ impl<'a> Engine<'a> {
         };
         let extent = |transfer| payload(transfer).end.next_multiple_of(GUARD_BYTES) + GUARD_BYTES;
         let requests = test.transfers.iter().flat_map(|transfer| {
-            let (mover, bytes) = (transfer.route.mover, extent(transfer) + Job::SCRATCH_BYTES);
+            let (mover, bytes) = (transfer.route.mover, extent(transfer));
             let for_gpu = mover.kind.is_gpu().then_some(mover.index);
-            transfer.route.locations().map(move |&location| Request { location, bytes, for_gpu })
+            transfer.locations().map(move |&location| Request { location, bytes, for_gpu })
         });
         let mut buffers =
             self.pool.provide(self.provider, &requests.collect::<Vec<_>>())?.into_iter();
@@ -66,10 +66,11 @@ impl<'a> Engine<'a> {
             index,
             payload: payload(transfer),
             extent: extent(transfer),
-            sources: buffers.by_ref().take(transfer.route.sources.len()).collect(),
-            destinations: buffers.by_ref().take(transfer.route.destinations.len()).collect(),
+            sources: buffers.by_ref().take(transfer.sources().count()).collect(),
+            destinations: buffers.by_ref().take(transfer.destinations().count()).collect(),
             stencil: pattern.as_ref().map(|p| Arc::new(p.stencil(*seed, payload(transfer).start))),
             transfer: transfer.clone(),
+            answers: false,
         };
         Ok(test.transfers.iter().enumerate().map(job).collect())
     }

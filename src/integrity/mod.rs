@@ -1,5 +1,6 @@
 //! The payload's pattern, its check, and the diagnosis of damage. Pure: it sees only byte slices.
 
+pub(crate) mod chain;
 mod damage;
 mod diagnose;
 mod host;

@@ -18,8 +18,9 @@ pub(crate) fn annotate(result: &mut report::Test, test: &plan::Test, system: &Sy
     for ((measured, transfer), cache) in
         result.transfers.iter_mut().zip(&test.transfers).zip(caches)
     {
-        measured.limit = limits::of(transfer, system).filter(|_| cache.is_none());
-        measured.cache = cache;
+        measured.limit =
+            limits::of(transfer, system).filter(|_| cache.is_none() && !transfer.is_latency());
+        measured.cache = cache.filter(|_| transfer.pong.is_none());
     }
     let warnings = plan::checks::warnings(test, std::slice::from_ref(system));
     let mut notes: Vec<_> =

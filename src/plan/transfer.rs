@@ -178,6 +178,29 @@ impl Transfer {
         let route = Route { sources: sources.to_vec(), mover, destinations: destinations.to_vec() };
         Self { route, workers: None, bytes, pong: None, tuning: Tuning::default() }
     }
+
+    /// Its route, and in a ping-pong the way back.
+    pub(crate) fn routes(&self) -> impl Iterator<Item = &Route> + Clone {
+        [&self.route].into_iter().chain(self.pong.as_ref().map(|pong| &pong.route))
+    }
+
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &Location> + Clone {
+        self.routes().flat_map(|route| &route.sources)
+    }
+
+    pub(crate) fn destinations(&self) -> impl Iterator<Item = &Location> + Clone {
+        self.routes().flat_map(|route| &route.destinations)
+    }
+
+    /// One for each of its buffers.
+    pub(crate) fn locations(&self) -> impl Iterator<Item = &Location> + Clone {
+        self.sources().chain(self.destinations())
+    }
+
+    /// Whether it gives the time of one access rather than a rate.
+    pub(crate) fn is_latency(&self) -> bool {
+        self.pong.is_some() || self.tuning.chase
+    }
 }
 
 // Displays leave rank 0 out. The alternate form, `{:#}`, names every rank, as it must

@@ -38,6 +38,7 @@ fn row(report: &Report, test: &Test, transfer: &Transfer) -> Vec<(&'static str, 
         ("row", text(&place.row)),
         ("column", text(&place.column)),
         ("comments", text(&test.comments.join(" "))),
+        ("latency_seconds", number(transfer.latency_seconds)),
     ]
 }
 

@@ -53,10 +53,10 @@ fn row(transfer: &Transfer, several: bool) -> [String; 10] {
         None => String::new(),
         rate => words::rate(rate),
     };
-    let times = transfer.percentiles.filter(|_| transfer.gb_per_s.is_some());
+    let times = transfer.percentiles.filter(|_| transfer.corrupt_iterations == 0);
     [
         transfer.spec.clone(),
-        format_size(transfer.bytes),
+        if transfer.bytes == 0 { "one lap".into() } else { format_size(transfer.bytes) },
         transfer.workers.map(|workers| workers.to_string()).unwrap_or_default(),
         rate,
         transfer.traffic_gb_per_s.map(|rate| words::rate(Some(rate))).unwrap_or_default(),

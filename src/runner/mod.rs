@@ -29,6 +29,19 @@ pub(crate) enum Size {
     Default(u64),
 }
 
+impl Size {
+    pub(crate) fn given_or(given: Option<SizeRange>, default: u64) -> Self {
+        given.map_or(Self::Default(default), Self::Given)
+    }
+
+    pub(crate) fn range(self) -> SizeRange {
+        match self {
+            Self::Given(sizes) => sizes,
+            Self::Default(bytes) => SizeRange { first: bytes, last: bytes },
+        }
+    }
+}
+
 /// Makes a plan's tests for these sizes.
 pub(crate) type Planner<'a> = &'a dyn Fn(&System, SizeRange) -> Result<Vec<plan::Test>>;
 
@@ -50,10 +63,7 @@ impl Session {
         size: Size,
         planner: Planner,
     ) -> Result<Self> {
-        let mut sizes = match size {
-            Size::Given(sizes) => sizes,
-            Size::Default(bytes) => SizeRange { first: bytes, last: bytes },
-        };
+        let mut sizes = size.range();
         let mut tests = planner(&system, sizes)?;
         let systems = std::slice::from_ref(&system);
         checks::check_supported(&tests)?;
@@ -117,7 +127,7 @@ impl Session {
 
 fn gpus_in(tests: &[plan::Test]) -> Vec<u32> {
     let mut gpus = BTreeSet::new();
-    for route in tests.iter().flat_map(|test| &test.transfers).map(|transfer| &transfer.route) {
+    for route in tests.iter().flat_map(|test| &test.transfers).flat_map(plan::Transfer::routes) {
         gpus.extend(route.mover.kind.is_gpu().then_some(route.mover.index));
         gpus.extend(route.locations().filter(|at| at.kind.is_on_gpu()).map(|at| at.index));
     }

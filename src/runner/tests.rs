@@ -131,8 +131,9 @@ impl Executor for Sabotaged {
 }
 
 fn session(system: System, text: &str, bytes: u64, tuning: Tuning, settings: Settings) -> Session {
-    let size = Some(SizeRange { first: bytes, last: bytes });
-    script::plan(&Script::from_text("test", text).unwrap(), system, settings, size, tuning).unwrap()
+    let size = Size::Given(SizeRange { first: bytes, last: bytes });
+    let script = Script::from_text("test", text).unwrap();
+    Session::plan("run", system, settings, size, &script::planner(&script, tuning)).unwrap()
 }
 
 fn brief() -> Settings {

@@ -55,3 +55,17 @@ fn what_a_gpu_cannot_do_is_refused_by_name() {
         run(&mut busmark(arguments)).is_refused_with(words);
     }
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_ping_pong_gives_a_latency_in_place_of_a_rate() {
+    for pair in ["(N->G0->G1)+500(N->G1->G0)", "(G0->G0->C0)+500(C0->G1->C0)"] {
+        let report =
+            run(&mut busmark(&format!("run {pair} --gpus 0,0 --format json"))).exits(0).json();
+        let transfer = &report["tests"][0]["transfers"][0];
+        assert!(
+            transfer["gb_per_s"].is_null() && transfer["latency_seconds"].as_f64() > Some(0.0),
+            "{transfer}"
+        );
+    }
+}

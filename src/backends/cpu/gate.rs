@@ -47,7 +47,12 @@ impl GatedTeam {
             let result = work(worker, &round.cancelled);
             let end = release.elapsed().as_secs_f64();
             let mut finished = round.finished.lock().unwrap_or_else(PoisonError::into_inner);
-            finished.push(result.map(|checksum| Outcome { job: 0, start, end, checksum }));
+            finished.push(result.map(|checksum| Outcome {
+                start,
+                end,
+                checksum,
+                ..Outcome::default()
+            }));
             if finished.len() == workers {
                 drop(finished);
                 caller.unpark();
@@ -68,7 +73,7 @@ impl GatedTeam {
         if finished.len() < self.team.len() {
             return Ok(Poll::Pending(NAP));
         }
-        let mut whole = Outcome { job, start: f64::INFINITY, end: 0.0, checksum: None };
+        let mut whole = Outcome { job, start: f64::INFINITY, ..Outcome::default() };
         for part in finished.iter() {
             let part = part.clone()?;
             (whole.start, whole.end) = (whole.start.min(part.start), whole.end.max(part.end));

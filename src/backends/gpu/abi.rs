@@ -84,5 +84,38 @@ pub(super) struct Results {
     pub end: u64,
 }
 
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+pub(super) struct Timed {
+    pub ticks: u64,
+    pub checksum: u32,
+    pub finished: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+pub(super) struct PingPong {
+    pub ours: u64,
+    pub theirs: u64,
+    pub source: u64,
+    pub result: u64,
+    pub patience_ticks: u64,
+    pub key: u32,
+    pub laps: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+pub(super) struct Chase {
+    pub begin: u64,
+    pub result: u64,
+    pub lines: u32,
+    pub line_bytes: u32,
+    pub steps: u32,
+    pub key: u32,
+}
+
+const _: () =
+    assert!(size_of::<Timed>() == 16 && size_of::<PingPong>() == 48 && size_of::<Chase>() == 32);
 const _: () =
     assert!(size_of::<Image>() == 320 && size_of::<Verdict>() == 32 && size_of::<Move>() == 392);

@@ -85,13 +85,17 @@ impl Cards {
     ) -> Result<Vec<Box<dyn Executor>>> {
         let mut executors: Vec<Box<dyn Executor>> = Vec::new();
         let mut by_card: BTreeMap<u32, (Arc<Workshop>, Vec<&Job>)> = BTreeMap::new();
-        for &job in jobs {
-            let route = &job.transfer.route;
-            let workshop = self.workshop(route.mover.index)?;
-            for location in route.locations().filter(|location| location.kind.is_on_gpu()) {
+        let ping_pongs = jobs.iter().filter(|job| job.transfer.pong.is_some());
+        let answers: Vec<_> = ping_pongs.map(|&job| Job { answers: true, ..job.clone() }).collect();
+        // Each answer follows its ping, so that the two get different hardware queues.
+        let mut jobs: Vec<_> = jobs.iter().copied().chain(&answers).collect();
+        jobs.sort_by_key(|job| job.index);
+        for job in jobs {
+            let workshop = self.workshop(job.mover().index)?;
+            for location in job.transfer.locations().filter(|location| location.kind.is_on_gpu()) {
                 workshop.card.enable_peer(&self.workshop(location.index)?.card)?;
             }
-            if route.locations().any(|location| location.kind == MemoryKind::Pageable) {
+            if job.transfer.locations().any(|location| location.kind == MemoryKind::Pageable) {
                 executors.push(Box::new(PageableCopy::new(&workshop.card, job, system)?));
             } else {
                 by_card

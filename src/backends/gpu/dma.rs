@@ -65,15 +65,6 @@ impl Task for Copies {
         Ok(())
     }
 
-    /// An event goes to whichever engine its stream used last. After a tiny copy on the same
-    /// route, the start is recorded when the copy engine takes this job up, not when it is queued.
-    fn lead_in(&self, stream: &Stream) -> Result<()> {
-        if std::env::var("X_NO_LEAD").is_ok() {
-            return Ok(());
-        }
-        self.transfer(stream, 0, self.job.extent, Job::SCRATCH_BYTES)
-    }
-
     fn enqueue(&self, stream: &Stream, operation: u64) -> Result<()> {
         let destination = operation / self.chunks() % self.job.destinations.len() as u64;
         let offset = self.job.payload.start + operation % self.chunks() * self.chunk_bytes;
@@ -86,7 +77,7 @@ impl Task for Copies {
     }
 
     fn outcomes(&self, Timing { start, end, .. }: Timing) -> Result<Vec<Outcome>> {
-        Ok(vec![Outcome { job: self.job.index, start, end, checksum: None }])
+        Ok(vec![Outcome { job: self.job.index, start, end, ..Outcome::default() }])
     }
 }
 

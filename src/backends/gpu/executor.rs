@@ -8,6 +8,7 @@ use super::abi;
 use super::card::Card;
 use super::dma::Copies;
 use super::kernel;
+use super::latency::Probe;
 use super::memory::Workshop;
 use super::resources::{Event, Launch, NAP, Pinned, SPIN, Stream, argument};
 use crate::backends::{Executor, Job, Outcome, Poll, Shape};
@@ -33,10 +34,6 @@ pub(super) trait Task {
     fn operations(&self) -> u64;
     /// Readies an iteration, ahead of the gate.
     fn prepare(&mut self, stream: &Stream, contents: &[Content]) -> Result<()>;
-    /// Queues what comes between the gate and the start of the clock.
-    fn lead_in(&self, _stream: &Stream) -> Result<()> {
-        Ok(())
-    }
     fn enqueue(&self, stream: &Stream, operation: u64) -> Result<()>;
     fn outcomes(&self, timing: Timing) -> Result<Vec<Outcome>>;
 }
@@ -59,6 +56,9 @@ struct Lane {
 
 pub(super) struct GpuExecutor {
     card: Arc<Card>,
+    /// Holds the gate. An event goes to whichever engine its stream used last, so a copy's start
+    /// is true only on a stream that never runs a kernel.
+    control: Stream,
     streams: Vec<Stream>,
     lanes: Vec<Lane>,
     gate: Pinned,
@@ -71,15 +71,23 @@ pub(super) struct GpuExecutor {
 impl GpuExecutor {
     pub(super) fn new(workshop: &Arc<Workshop>, jobs: &[&Job], system: &System) -> Result<Self> {
         let card = &workshop.card;
-        let by_dma = |job: &&Job| job.transfer.route.mover.kind == MoverKind::Dma;
-        let (copies, kernels): (Vec<&Job>, Vec<&Job>) = jobs.iter().copied().partition(by_dma);
-        let mut tasks = kernel::tasks(workshop, &kernels, system)?;
-        tasks.extend(copies.into_iter().map(|job| Box::new(Copies::new(job)) as Box<dyn Task>));
+        let (mut tasks, mut kernels): (Vec<Box<dyn Task>>, _) = (Vec::new(), Vec::new());
+        for &job in jobs {
+            if job.transfer.is_latency() {
+                tasks.push(Box::new(Probe::new(workshop, job)?));
+            } else if job.mover().kind == MoverKind::Dma {
+                tasks.push(Box::new(Copies::new(job)));
+            } else {
+                kernels.push(job);
+            }
+        }
+        tasks.extend(kernel::tasks(workshop, &kernels, system)?);
         let streams = (0..tasks.len().min(MAX_STREAMS)).map(|_| Stream::new(card));
         let lane =
             |task| Ok(Lane { task, start: Event::new(card)?, end: Event::new(card)?, queued: 0 });
         Ok(Self {
             card: card.clone(),
+            control: Stream::new(card)?,
             streams: streams.collect::<Result<_>>()?,
             lanes: tasks.into_iter().map(lane).collect::<Result<_>>()?,
             gate: Pinned::allocate(card, size_of::<abi::Gate>() as u64, 0)?,
@@ -105,12 +113,12 @@ impl GpuExecutor {
             let patience = (GATE_PATIENCE.as_secs_f64() * self.card.ticks_per_second) as u64;
             let arguments = &mut [argument(&self.gate.device_address), argument(&patience)];
             // SAFETY: dropping the executor waits for its streams before the gate goes.
-            unsafe { self.streams[0].launch(launch, arguments) }?;
+            unsafe { self.control.launch(launch, arguments) }?;
             let blocked = self.gate().expired.load(Ordering::SeqCst) != 0;
             self.card.launches_block.store(blocked, Ordering::Relaxed);
         }
-        self.streams[0].record(&self.release)?;
-        self.streams[1..].iter().try_for_each(|stream| stream.wait_for(&self.release))
+        self.control.record(&self.release)?;
+        self.streams.iter().try_for_each(|stream| stream.wait_for(&self.release))
     }
 
     /// Queues the next batch, and tells whether all is queued.
@@ -122,7 +130,6 @@ impl GpuExecutor {
             let batch = lane.queued..total.min(lane.queued + each);
             for operation in batch.clone() {
                 if operation == 0 {
-                    lane.task.lead_in(stream)?;
                     stream.record(&lane.start)?;
                 }
                 lane.task.enqueue(stream, operation)?;
@@ -145,7 +152,7 @@ impl Executor for GpuExecutor {
     fn arm(&mut self, contents: &[Content]) -> Result<()> {
         for lane in &mut self.lanes {
             lane.queued = 0;
-            lane.task.prepare(&self.streams[0], contents)?;
+            lane.task.prepare(&self.control, contents)?;
         }
         self.close_gate()?;
         self.feed().map(drop)
@@ -193,7 +200,7 @@ impl Executor for GpuExecutor {
 impl Drop for GpuExecutor {
     fn drop(&mut self) {
         self.gate().open.store(1, Ordering::SeqCst);
-        for stream in &self.streams {
+        for stream in self.streams.iter().chain([&self.control]) {
             // If this fails, the card is stuck or broken, and nothing on it is freed.
             let _ = stream.finish_within(GRACE);
         }

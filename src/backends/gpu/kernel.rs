@@ -12,7 +12,7 @@ use super::memory::{StencilTable, Workshop, stencil_argument};
 use super::resources::{Allocation, Launch, Stream, argument};
 use super::shape::{Grid, Ring, Setting};
 use crate::backends::{Job, Outcome, Shape};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::integrity::Content;
 use crate::plan::{MemoryKind, MoverKind, value_name};
 use crate::system::System;
@@ -40,7 +40,9 @@ pub(super) fn tasks(
         let cached = tuning.on_chip || (local && footprint <= gpu.l2_bytes);
         let is_bulk = route.mover.kind == MoverKind::Bulk;
         let repeats_in_kernel = cached && !is_bulk && tuning.passes() > 1;
-        let setting = Setting { local, repeats_in_kernel, sharers: jobs.len() as u32 };
+        let on_host = route.locations().any(|location| !location.kind.is_on_gpu());
+        let over_pcie = on_host && !gpu.coherent_host_link && !gpu.integrated;
+        let setting = Setting { local, repeats_in_kernel, sharers: jobs.len() as u32, over_pcie };
         let part = Part::new(workshop, job, setting)?;
         match part.kernel {
             Kernel::Words(grid) if tuning.single_launch => {
@@ -95,8 +97,7 @@ impl Part {
             ..Move::default()
         };
         for (slot, memory) in described.buffers.iter_mut().zip(job.buffers()) {
-            let unreachable = || Error::failed("the GPU cannot address one of its buffers");
-            *slot = memory.device_address().ok_or_else(unreachable)?;
+            *slot = memory.gpu_address()?;
         }
         let kernel = if transfer.route.mover.kind == MoverKind::Bulk {
             let ring = Ring::choose(transfer, gpu, setting);
@@ -252,7 +253,7 @@ impl Task for Launches {
             job: part.job.index,
             start: timing.start,
             end: timing.end,
-            checksum: None,
+            ..Outcome::default()
         };
         if !self.leaves_results() {
             return Ok(vec![whole(&self.parts[0])]);

@@ -9,6 +9,7 @@ mod driver;
 mod executor;
 mod inventory;
 mod kernel;
+mod latency;
 mod memory;
 mod programs;
 mod resources;
@@ -17,3 +18,7 @@ mod shape;
 pub(crate) use card::any_card_is_stuck;
 pub(crate) use cards::Cards;
 pub(crate) use inventory::inventory;
+
+/// For each runtime, the variable that sets its hardware queues, and their number without it.
+pub(crate) const QUEUE_LIMITS: [(&str, u32); 2] =
+    [("CUDA_DEVICE_MAX_CONNECTIONS", 8), ("GPU_MAX_HW_QUEUES", 4)];

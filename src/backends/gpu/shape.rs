@@ -14,6 +14,19 @@ pub(super) struct Setting {
     pub repeats_in_kernel: bool,
     /// The kernel transfers that run on this card at the same time, itself included.
     pub sharers: u32,
+    /// One of its buffers is on the far side of PCIe.
+    pub over_pcie: bool,
+}
+
+impl Setting {
+    /// Blocks that fill a PCIe link several times over. More only crowd other transfers out.
+    const PCIE_BLOCKS: u32 = 32;
+
+    /// This transfer's part of the blocks that the GPU holds at a time.
+    fn share_of(self, resident: u32) -> u32 {
+        (resident / self.sharers)
+            .clamp(1, if self.over_pcie { Self::PCIE_BLOCKS } else { u32::MAX })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,7 +48,7 @@ impl Grid {
         let covering = setting.local && setting.sharers == 1 && !setting.repeats_in_kernel;
         let many_blocks = transfer.workers.is_none_or(|blocks| blocks > 2 * units);
         let (threads, unroll) = match (route.sources.len(), route.destinations.len()) {
-            (_, 0) if many_blocks => (256, 4),
+            (..=1, 0) if many_blocks => (256, 8),
             _ if transfer.workers.is_none() && covering => (256, 1),
             _ if many_blocks => (256, 4),
             // Few blocks need as many loads in flight as their registers hold.
@@ -50,7 +63,7 @@ impl Grid {
         let resident = units * (gpu.threads_per_unit / 2 / threads).max(1);
         // AMD counts a grid's threads in 32 bits.
         let most =
-            if covering { MAX_BLOCKS.min(u32::MAX / threads) } else { resident / setting.sharers };
+            if covering { MAX_BLOCKS.min(u32::MAX / threads) } else { setting.share_of(resident) };
         Self {
             blocks: transfer.workers.unwrap_or(tiles.min(most.into()).max(1) as u32),
             threads,
@@ -98,19 +111,20 @@ pub(super) struct Ring {
 
 impl Ring {
     pub(super) fn choose(transfer: &Transfer, gpu: &Gpu, setting: Setting) -> Self {
-        let get = |n, d| std::env::var(n).ok().and_then(|v| v.parse().ok()).unwrap_or(d);
-        let stages = get("X_STAGES", 6);
-        let units = (gpu.compute_units / setting.sharers).max(1);
+        // As with a kernel, a lone local copy is fastest with a small block for each tile.
+        if transfer.workers.is_none() && setting.local && setting.sharers == 1 {
+            let tile_bytes =
+                transfer.bytes.div_ceil(MAX_BLOCKS.into()).next_power_of_two().max(2 << 10);
+            let blocks = transfer.bytes.div_ceil(tile_bytes) as u32;
+            return Self { blocks, tile_bytes: tile_bytes as u32, stages: 1 };
+        }
+        let stages = 6;
         let few_blocks = transfer.workers.is_some_and(|blocks| blocks <= gpu.compute_units / 4);
         let largest = (gpu.shared_bytes_per_block.saturating_sub(1024) / stages).max(1024);
-        let tile_bytes =
-            get("X_TILE", if few_blocks { 32 << 10 } else { 8 << 10 }).min(1 << largest.ilog2());
+        let tile_bytes = (1 << largest.ilog2()).min(if few_blocks { 32 << 10 } else { 8 << 10 });
         let tiles = transfer.bytes.div_ceil(tile_bytes.into());
-        Self {
-            blocks: transfer.workers.unwrap_or(tiles.min(units.into()) as u32),
-            tile_bytes,
-            stages,
-        }
+        let blocks = tiles.min(setting.share_of(gpu.compute_units).into()) as u32;
+        Self { blocks: transfer.workers.unwrap_or(blocks), tile_bytes, stages }
     }
 }
 
@@ -121,7 +135,8 @@ mod tests {
     use super::*;
     use crate::plan::{Location, MemoryKind, Mover, MoverKind};
 
-    const ALONE: Setting = Setting { local: true, repeats_in_kernel: false, sharers: 1 };
+    const ALONE: Setting =
+        Setting { local: true, repeats_in_kernel: false, sharers: 1, over_pcie: false };
 
     fn copy(workers: Option<u32>, setting: Setting) -> Grid {
         let memory = [Location::new(MemoryKind::Device, 0)];

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{routes, within_test};
+use super::within_test;
 use crate::error::{Error, Result};
 use crate::plan::{Location, MemoryKind, Test};
 use crate::system::System;
@@ -107,7 +107,7 @@ impl Claim {
 fn claims(test: &Test, system: &System, rank: u32, padding: u64) -> Vec<Claim> {
     let mut needs = BTreeMap::<Pool, Need>::new();
     for transfer in &test.transfers {
-        let locations = routes(transfer).flat_map(|route| route.locations());
+        let locations = transfer.locations();
         let local = locations.filter(|location| location.rank == rank);
         for pool in local.flat_map(|&location| Pool::of(location, system)).flatten() {
             let need = needs.entry(pool).or_default();

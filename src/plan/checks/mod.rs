@@ -19,7 +19,7 @@ pub(crate) use warnings::warnings;
 
 use self::devices::Hardware;
 use super::language::Inventory;
-use super::{MoverKind, Route, Test, Transfer};
+use super::{MoverKind, Test, Transfer};
 use crate::error::{Error, Result};
 use crate::system::System;
 
@@ -42,7 +42,7 @@ pub(crate) fn check(tests: &[Test], systems: &[System], inventory: &Inventory) -
 
 fn check_transfer(transfer: &Transfer, hardware: &Hardware) -> Verdict {
     shape::check(transfer)?;
-    for route in routes(transfer) {
+    for route in transfer.routes() {
         devices::check(route, hardware)?;
         access::check(route, hardware)?;
     }
@@ -64,11 +64,6 @@ fn check_sub_index_agrees(
     }
     let (letter, index) = (mover.kind.letter(), mover.index);
     Err(format!("only some transfers of {letter}{index} have a sub-index: give one to all or none"))
-}
-
-/// The transfer's route, and in a ping-pong the way back.
-fn routes(transfer: &Transfer) -> impl Iterator<Item = &Route> {
-    [&transfer.route].into_iter().chain(transfer.pong.as_ref().map(|pong| &pong.route))
 }
 
 /// Such as `executor D (copy engine)`.

@@ -1,6 +1,6 @@
 //! What each executor can be asked to do, on any hardware.
 
-use super::{Verdict, executor_name, routes};
+use super::{Verdict, executor_name};
 use crate::plan::language::{MAX_BLOCKS, MAX_LOCATIONS, MAX_THREADS};
 use crate::plan::{Location, MemoryKind, MoverKind, Route, Transfer};
 
@@ -8,9 +8,9 @@ use crate::plan::{Location, MemoryKind, MoverKind, Route, Transfer};
 const FILL_WORD_BYTES: u64 = 4;
 
 pub(super) fn check(transfer: &Transfer) -> Verdict {
-    routes(transfer).try_for_each(check_storage)?;
+    transfer.routes().try_for_each(check_storage)?;
     if transfer.pong.is_some() {
-        return routes(transfer).try_for_each(check_ping_pong_half);
+        return transfer.routes().try_for_each(check_ping_pong_half);
     }
     if transfer.bytes == 0 {
         return Err("a size must be at least 1 byte".into());

@@ -7,9 +7,8 @@ use crate::plan::{MemoryKind, MoverKind, Test, Transfer};
 /// Whether a transfer uses a feature.
 type Uses = fn(&Transfer) -> bool;
 
-const UNSUPPORTED: [(&str, Uses); 8] = [
-    ("ping-pongs", |t| t.pong.is_some()),
-    ("storage (S)", |t| t.route.locations().any(|location| location.kind == MemoryKind::Storage)),
+const UNSUPPORTED: [(&str, Uses); 7] = [
+    ("storage (S)", |t| t.locations().any(|location| location.kind == MemoryKind::Storage)),
     ("executor F (file I/O)", |t| t.route.mover.kind == MoverKind::File),
     ("executor B (batched copy)", |t| t.route.mover.kind == MoverKind::Batch),
     ("NIC executors (I and N)", |t| {
@@ -19,12 +18,12 @@ const UNSUPPORTED: [(&str, Uses); 8] = [
     ("choosing a copy engine by sub-index", |t| has_sub_index(t, MoverKind::Dma)),
     ("a GPU executor with memory on another rank (pods)", |t| {
         let mover = t.route.mover;
-        mover.kind.is_gpu() && t.route.locations().any(|location| location.rank != mover.rank)
+        mover.kind.is_gpu() && t.locations().any(|location| location.rank != mover.rank)
     }),
 ];
 
 fn has_sub_index(transfer: &Transfer, kind: MoverKind) -> bool {
-    transfer.route.mover.kind == kind && transfer.route.mover.sub_index.is_some()
+    transfer.routes().any(|route| route.mover.kind == kind && route.mover.sub_index.is_some())
 }
 
 /// Refuses by name a feature that no back end executes.

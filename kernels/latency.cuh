@@ -1,0 +1,67 @@
+// Latencies, timed by the GPU's clock in one thread. src/integrity/chain.rs predicts the checksums.
+#pragma once
+#include "platform.cuh"
+
+constexpr u32 CHAIN_STEP = 0x9E3779B1;
+
+// `finished` stays zero if the other side never answered.
+struct Timed { u64 ticks; u32 checksum, finished; };
+
+// Flags start at `key`. Lap 0 is a handshake, and the clock runs over laps 1 to `laps`.
+// `source` is 0 or a word to load on every lap, and `result` is 0 on the answering side.
+struct PingPong { u64 ours, theirs, source, result, patience_ticks; u32 key, laps; };
+
+struct Chase { u64 begin, result; u32 lines, line_bytes, steps, key; };
+
+// These go to the memory itself, past any cache that could hide another GPU's write.
+DEVICE u32 load_fresh(u64 address) { return __atomic_load_n(at<u32>(address), __ATOMIC_RELAXED); }
+DEVICE void store_now(u64 address, u32 value) {
+  __atomic_store_n(at<u32>(address), value, __ATOMIC_RELAXED);
+}
+
+// Waits for any change, so that a damaged flag shows in the checksum rather than as a stall.
+DEVICE bool await_change(const PingPong& side, u32& seen) {
+  u64 since = 0;
+  for (u32 polls = 1;; polls++) {
+    u32 now = load_fresh(side.theirs);
+    if (now != seen) return seen = now, true;
+    if (polls % 1024) continue;
+    if (!since) since = clock_ticks();
+    if (clock_ticks() - since > side.patience_ticks) return false;
+  }
+}
+
+// The ping side sends a new value on every lap, and the pong side echoes what it saw.
+KERNEL(64) ping_pong(const PingPong side) {
+  u32 seen = side.key, checksum = 0, first_load = side.source ? load_fresh(side.source) : 0;
+  u64 start = 0;
+  for (u64 lap = 0; lap <= side.laps; lap++) {
+    if (!side.result && !await_change(side, seen)) return;
+    u32 value = side.result ? side.key + u32(lap + 1) * CHAIN_STEP : seen;
+    if (side.source) value += load_fresh(side.source) - first_load;
+    store_now(side.ours, value);
+    if (side.result && !await_change(side, seen)) return;
+    checksum += seen;
+    if (lap == 0) start = clock_ticks();
+  }
+  if (!side.result) return;
+  Global<Timed>* result = at<Timed>(side.result);
+  result->ticks = clock_ticks() - start;
+  result->checksum = checksum;
+  result->finished = 1;
+}
+
+// The word just loaded picks the next line, so the pattern itself is the chain.
+KERNEL(64) chase(const Chase chain) {
+  u32 word = chain.key, checksum = 0;
+  u64 start = clock_ticks();
+  ROLLED for (u32 step = 0; step < chain.steps; step++) {
+    u64 line = u64(word + step * CHAIN_STEP) * chain.lines >> 32;
+    word = load_fresh(chain.begin + line * chain.line_bytes);
+    checksum += word;
+  }
+  Global<Timed>* result = at<Timed>(chain.result);
+  result->checksum = checksum;
+  result->ticks = clock_ticks() - start;
+  result->finished = 1;
+}

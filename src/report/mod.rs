@@ -4,6 +4,7 @@
 //! its default.
 
 mod fault;
+mod preset;
 mod rating;
 mod status;
 mod test;
@@ -14,6 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use fault::{Fault, FaultKind};
+pub use preset::*;
 pub use rating::Rating;
 pub use status::Status;
 pub use test::{HostPages, Limit, Percentiles, Place, Test, Transfer};
@@ -59,6 +61,9 @@ pub struct Report {
     /// For `peak`: the user's own kernel, against the attainable peak.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rating: Option<Rating>,
+    /// For `preset`: which one ran, and what it came to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preset: Option<Preset>,
 }
 
 impl Report {

@@ -1,0 +1,1 @@
+//! What a preset's tests come to.

@@ -1,0 +1,1 @@
+//! Presets: functions from the snapshot to tests.

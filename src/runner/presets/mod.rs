@@ -1,0 +1,1 @@
+//! Presets that need more than running their tests in turn.

@@ -1,9 +1,166 @@
 //! For `preset`: which one ran, and what it came to.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Status;
+
 /// For `preset`: which one ran, and what it came to.
-#[derive(
-    Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema,
-)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
-pub struct Preset {}
+pub struct Preset {
+    /// Such as `a2a`.
+    pub name: String,
+    /// The tests' results, laid out.
+    pub tables: Vec<Table>,
+    /// For `stress`, whose report holds only some of its tests: the sums over all of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub totals: Option<Totals>,
+}
+
+/// A matrix or a set of curves.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Table {
+    /// What was measured, and at which size.
+    pub title: String,
+    /// How its rows and columns relate.
+    pub kind: TableKind,
+    /// What the labels stand for, such as `from \ to`.
+    pub corner: String,
+    /// The rows' labels.
+    pub rows: Vec<String>,
+    /// The columns' labels.
+    pub columns: Vec<String>,
+    /// The cells that are not blank.
+    pub cells: Vec<Cell>,
+    /// In a table of settings: the fastest whose data arrived intact.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub best: Option<BestSetting>,
+}
+
+impl Table {
+    /// Such as `GPU 0 to GPU 3`.
+    pub(crate) fn name_of(&self, cell: &Cell) -> String {
+        let row = self.rows.get(cell.row).map_or("", String::as_str);
+        let column = self.columns.get(cell.column).map_or("", String::as_str);
+        match self.kind {
+            TableKind::Pairs | TableKind::AllToAll => format!("{row} to {column}"),
+            TableKind::Rings => row.into(),
+            _ => format!("{row}: {column}"),
+        }
+    }
+}
+
+/// How a table's rows and columns relate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum TableKind {
+    /// Each row stands alone.
+    #[default]
+    Rows,
+    /// From the row's device to the column's, one pair at a time.
+    Pairs,
+    /// From the row's device to the column's, all in one test.
+    AllToAll,
+    /// A row for each link of some rings, all in one test.
+    Rings,
+    /// Each column is a curve over the rows.
+    Curves,
+    /// The same transfers in every cell, moved in different ways.
+    Settings,
+}
+
+/// One figure of a table.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Cell {
+    /// An index into the table's rows.
+    pub row: usize,
+    /// An index into the table's columns.
+    pub column: usize,
+    /// An index into the report's tests, unless the cell was left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub test: Option<usize>,
+    /// An index into that test's transfers. Without it the cell is the test's wall-clock total.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transfer: Option<usize>,
+    /// Why it was left out of the plan.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub omitted: Option<Omission>,
+    /// Its own verdict: another transfer's damage does not count against it.
+    pub status: Status,
+    /// Its rate, if it passed.
+    pub gb_per_s: Option<f64>,
+    /// In place of a rate: a round trip, or one load.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latency_seconds: Option<f64>,
+    /// The kind of path, such as `GPU to GPU over xgmi`. Cells of a kind should be equally fast.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub siblings: Option<String>,
+    /// Its speed over the median speed of its kind, where it is not the only one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share_of_siblings: Option<f64>,
+    /// Whether that share is low enough to single it out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub odd: bool,
+}
+
+/// Why a cell was left out of the plan.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Omission {
+    /// One GPU cannot reach the other's memory.
+    NoPeerAccess,
+    /// The CPUs cannot address the GPU's memory.
+    NotAddressable,
+    /// Only direct links were asked for.
+    Indirect,
+    /// The block has too many threads for the unrolling.
+    BlockTooLarge,
+}
+
+/// The winner of a sweep.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct BestSetting {
+    /// An index into the report's tests.
+    pub test: usize,
+    /// Its rate; for several transfers, their wall-clock total.
+    pub gb_per_s: f64,
+    /// A shell command that runs it again.
+    pub command: String,
+}
+
+/// Sums over all the tests that ran, whether or not the report holds them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Totals {
+    /// The tests.
+    pub tests: u64,
+    /// Those in which data was damaged.
+    pub corrupt_tests: u64,
+    /// Those that could not finish.
+    pub error_tests: u64,
+    /// The transfers of all tests.
+    pub transfers: u64,
+    /// The different routes among them.
+    pub routes_used: u64,
+    /// The routes that there were to choose from.
+    pub routes: u64,
+    /// The payload of all timed iterations.
+    pub moved_bytes: u64,
+    /// How much of that was checked.
+    pub checked_bytes: u64,
+    /// How long the tests took.
+    pub elapsed_seconds: f64,
+}

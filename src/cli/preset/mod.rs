@@ -1,10 +1,146 @@
 //! `busmark preset`.
 
-#[derive(clap::Args)]
-pub(super) struct Arguments {}
+mod stress;
+
+use clap::{Args, Subcommand};
+
+use super::options::{GpuOptions, MeasureOptions, TuningOptions};
+use super::output::{self, OutputOptions};
+use crate::engine::Settings;
+use crate::error::Result;
+use crate::plan::presets::{
+    Plan, Planner, a2a, fan, latency, local_remote, p2p, rings, scaling, tune,
+};
+use crate::report::Status;
+use crate::runner::presets::PresetSession;
+use crate::runner::{Size, script};
+use crate::system::System;
+use crate::units::SizeRange;
+
+/// Declares the subcommands: a name, the flags, and what their `execute` takes after the name.
+macro_rules! presets {
+    ($($(#[$attribute:meta])* $variant:ident($name:literal, $flags:ty $(, $planner:path)?),)*) => {
+        #[derive(Subcommand)]
+        enum Preset {
+            $($(#[$attribute])* #[command(name = $name)] $variant($flags),)*
+        }
+
+        impl Preset {
+            fn execute(self) -> Result<Status> {
+                match self {
+                    $(Self::$variant(flags) => flags.execute($($name, $planner)?),)*
+                }
+            }
+        }
+    };
+}
+
+presets! {
+    A2a("a2a", Tunable<a2a::Options>, a2a::plan),
+    P2p("p2p", Tunable<p2p::Options>, p2p::plan),
+    /// One GPU sends to ever more of its peers at once
+    #[command(after_help = "Example:\n  busmark preset one2all --local-gpu 3 --executor dma")]
+    OneToAll("one2all", Tunable<fan::Options>, fan::one_to_all),
+    /// One GPU receives from ever more of its peers at once
+    #[command(after_help = "Example:\n  busmark preset all2one --peers 2 --all-subsets")]
+    AllToOne("all2one", Tunable<fan::Options>, fan::all_to_one),
+    Scaling("scaling", Tunable<scaling::Options>, scaling::plan),
+    LocalRemote("local-remote", Tunable<local_remote::Options>, local_remote::plan),
+    Rings("rings", Tunable<rings::Options>, rings::plan),
+    Tune("tune", Plain<tune::Options>, tune::plan),
+    Latency("latency", Plain<latency::Options>, latency::plan),
+    Stress("stress", stress::Flags),
+}
+
+/// Run a ready-made set of transfers; without a name, list them
+#[derive(Args)]
+#[command(
+    subcommand_value_name = "NAME",
+    subcommand_help_heading = "Presets",
+    disable_help_subcommand = true,
+    after_help = "Examples:
+  busmark preset p2p
+  busmark preset a2a --executor dma
+  busmark preset a2a --help"
+)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    preset: Option<Preset>,
+}
 
 impl Arguments {
-    pub(super) fn execute(self) -> crate::error::Result<crate::report::Status> {
-        Ok(crate::report::Status::Skipped)
+    pub(super) fn execute(self) -> Result<Status> {
+        match self.preset {
+            Some(preset) => preset.execute(),
+            None => output::print(&list()).map(|()| Status::Pass),
+        }
+    }
+}
+
+fn list() -> String {
+    let presets = Preset::augment_subcommands(clap::Command::new("preset"));
+    let line = |preset: &clap::Command| {
+        format!("  {:<14}{}\n", preset.get_name(), preset.get_about().cloned().unwrap_or_default())
+    };
+    let lines: String = presets.get_subcommands().map(line).collect();
+    format!("Presets:\n{lines}\nRun one with `busmark preset NAME`; add --help for its flags.\n")
+}
+
+#[derive(Args)]
+struct Shared {
+    /// Bytes for each transfer, or a range such as 1M..1G to double through [default: 256M]
+    #[arg(long, help_heading = None)]
+    size: Option<SizeRange>,
+
+    #[command(flatten, next_help_heading = None)]
+    gpus: GpuOptions,
+    #[command(flatten)]
+    measure: MeasureOptions,
+    #[command(flatten)]
+    output: OutputOptions,
+}
+
+impl Shared {
+    fn execute(
+        &self,
+        name: &str,
+        planner: &dyn Fn(&System, SizeRange) -> Result<Plan>,
+    ) -> Result<Status> {
+        let settings = self.measure.settings(Settings::default());
+        let size = self.size.map_or(Size::Default(script::DEFAULT_BYTES), Size::Given);
+        let preset = PresetSession::plan(name, self.gpus.discover()?, settings, size, planner)?;
+        let outputs = self.output.open(&preset.session.report.host)?;
+        Ok(outputs.deliver(preset.conclude(self.measure.run_or_list(&preset.session))))
+    }
+}
+
+// A preset that decides by itself how its transfers are moved.
+#[derive(Args)]
+struct Plain<Options: Args> {
+    #[command(flatten)]
+    options: Options,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+impl<Options: Args> Plain<Options> {
+    fn execute(self, name: &str, plan: Planner<Options>) -> Result<Status> {
+        self.shared.execute(name, &|system, sizes| plan(system, sizes, &self.options))
+    }
+}
+
+// A preset that also takes the tuning flags of `run`.
+#[derive(Args)]
+struct Tunable<Options: Args> {
+    #[command(flatten)]
+    plain: Plain<Options>,
+    #[command(flatten)]
+    tuning: TuningOptions,
+}
+
+impl<Options: Args> Tunable<Options> {
+    fn execute(self, name: &str, plan: Planner<Options>) -> Result<Status> {
+        let (Plain { options, shared }, tuning) = (self.plain, self.tuning.tuning());
+        shared.execute(name, &|system, sizes| plan(system, sizes, &options)?.tuned(tuning))
     }
 }

@@ -1,5 +1,92 @@
-//! The tables of `busmark preset`.
+//! The views of `busmark preset`.
 
-pub(super) fn lines(_: &crate::report::Report) -> Vec<String> {
-    Vec::new()
+mod all_to_all;
+mod stress;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+use super::words;
+use crate::plan::presets::command::gpus_flag;
+use crate::report::{Cell, Preset, Report, Status, Table, Test};
+
+pub(super) fn lines(report: &Report) -> Vec<String> {
+    match &report.preset {
+        _ if report.status == Status::Skipped => script(report),
+        Some(Preset { totals: Some(totals), .. }) => stress::lines(report, totals),
+        Some(preset) => tables(report, &preset.tables),
+        None => super::transfers::lines(report),
+    }
+}
+
+/// A dry run, as a file for `busmark run -f`.
+fn script(report: &Report) -> Vec<String> {
+    let name = report.preset.as_ref().map_or("", |preset| &preset.name);
+    let (tests, gpus) =
+        (words::count(report.tests.len() as u64, "test"), gpus_flag(&report.system));
+    let seed = report.seed.map(|seed| format!(" --seed {seed}")).unwrap_or_default();
+    let mut lines = vec![format!("# preset {name}: {tests} for busmark run -f -{gpus}{seed}")];
+    let notes = report.notes.iter().flat_map(|note| words::note(0, note));
+    lines.extend(notes.map(|line| format!("# {line}")));
+    for test in &report.tests {
+        lines.push(format!("## {}", test.name));
+        lines.extend(test.comments.iter().chain(&test.line).cloned());
+    }
+    lines
+}
+
+fn tables(report: &Report, tables: &[Table]) -> Vec<String> {
+    let (mut lines, mut shown) = (Vec::new(), BTreeSet::new());
+    for table in tables {
+        lines.extend(table::lines(table, report));
+        // A test may feed several tables; the first one tells of its trouble.
+        let own: BTreeSet<_> = table.cells.iter().filter_map(|cell| cell.test).collect();
+        let new = own.into_iter().filter(|&index| shown.insert(index));
+        let tests: Vec<_> = new.filter_map(|index| report.tests.get(index)).collect();
+        for test in &tests {
+            let trouble = words::trouble(test);
+            if !trouble.is_empty() && tests.len() > 1 {
+                lines.push(format!("  In {}:", short_name(test)));
+            }
+            lines.extend(trouble);
+        }
+        lines.extend(notes(&tests));
+        lines.push(String::new());
+    }
+    let has_rate = |cell: &Cell| cell.gb_per_s.is_some();
+    if tables.iter().flat_map(|table| &table.cells).any(has_rate) {
+        lines.push("Rates are GB/s (10^9 bytes a second) of payload, each byte once.".into());
+    }
+    lines.extend(words::ending(report));
+    for best in tables.iter().filter_map(|table| table.best.as_ref()) {
+        let rate = words::rate(Some(best.gb_per_s));
+        lines.extend([format!("The best setting, at {rate} GB/s:"), format!("  {}", best.command)]);
+    }
+    lines
+}
+
+/// A test's name without its table's title.
+fn short_name(test: &Test) -> &str {
+    let rest = test.place.as_ref().and_then(|place| test.name.strip_prefix(&place.table));
+    rest.and_then(|rest| rest.strip_prefix("; ")).unwrap_or(&test.name)
+}
+
+/// The first note of each kind, and how many more there are.
+fn notes(tests: &[&Test]) -> Vec<String> {
+    let all = || tests.iter().flat_map(|&test| test.notes.iter().map(move |note| (test, note)));
+    let (mut lines, mut codes) = (Vec::new(), BTreeSet::new());
+    for (test, note) in all().filter(|(_, note)| codes.insert(&note.code)) {
+        let mut note = note.clone();
+        if tests.len() > 1 {
+            note.text = format!("in {}: {}", short_name(test), note.text);
+        }
+        match all().filter(|(_, other)| other.code == note.code).count() - 1 {
+            0 => {}
+            more => note.text += &format!(" (and {more} more like it)"),
+        }
+        lines.extend(words::note(2, &note));
+    }
+    lines
 }

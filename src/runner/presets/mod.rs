@@ -1,1 +1,68 @@
-//! Presets that need more than running their tests in turn.
+//! Sessions for presets.
+
+pub(crate) mod stress;
+
+use std::cell::RefCell;
+
+use super::{Session, Size};
+use crate::engine::Settings;
+use crate::error::{Error, Result};
+use crate::judge;
+use crate::plan::presets::Plan;
+use crate::report::{Note, Preset, Report};
+use crate::system::System;
+use crate::units::SizeRange;
+
+/// A preset that is ready to run.
+pub(crate) struct PresetSession {
+    pub session: Session,
+    commands: Vec<String>,
+}
+
+impl PresetSession {
+    pub(crate) fn plan(
+        name: &str,
+        system: System,
+        settings: Settings,
+        size: Size,
+        planner: &dyn Fn(&System, SizeRange) -> Result<Plan>,
+    ) -> Result<Self> {
+        // A default size may take several tries, of which the last is the one that runs.
+        let latest = RefCell::new(Plan::default());
+        let tests = |system: &System, sizes| {
+            let mut plan = planner(system, sizes)?;
+            if let (Size::Given(_), Some(why)) = (size, plan.ignores_size) {
+                return Err(Error::input(format!("--size would have no effect: {why}")));
+            }
+            let tests = std::mem::take(&mut plan.tests);
+            latest.replace(plan);
+            Ok(tests)
+        };
+        let mut session = Session::plan("preset", system, settings, size, &tests)?;
+        let plan = latest.into_inner();
+        session.report.notes.extend(plan.notes());
+        introduce(&mut session.report, Preset { tables: plan.tables, ..Preset::default() }, name);
+        Ok(Self { session, commands: plan.commands })
+    }
+
+    /// Fills in the tables of the report that the session gave.
+    pub(crate) fn conclude(&self, mut report: Report) -> Report {
+        for table in report.preset.iter_mut().flat_map(|preset| &mut preset.tables) {
+            judge::presets::fill(table, &report.tests, &self.commands);
+        }
+        report
+    }
+}
+
+fn introduce(report: &mut Report, preset: Preset, name: &str) {
+    report.preset = Some(Preset { name: name.into(), ..preset });
+    let logical = (0..).zip(&report.system.gpus).filter(|(_, gpu)| gpu.logical);
+    let logical: Vec<_> = logical.map(|(index, _): (u32, _)| index.to_string()).collect();
+    if !logical.is_empty() {
+        let text = format!(
+            "GPUs {} are logical: what passes between those of one card crosses no link",
+            logical.join(", ")
+        );
+        report.notes.push(Note::new("logical-gpus", text));
+    }
+}

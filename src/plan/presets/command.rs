@@ -1,0 +1,48 @@
+//! Spells what a test's line cannot carry as the flags of a command.
+
+use crate::plan::{Transfer, Tuning, value_name};
+use crate::system::System;
+use crate::units::compact_size;
+
+/// Such as ` --unroll 4`, or nothing.
+pub(super) fn flag(name: &str, value: Option<impl ToString>) -> String {
+    value.map(|value| format!(" --{name} {}", value.to_string())).unwrap_or_default()
+}
+
+pub(super) fn switch(name: &str, is_on: bool) -> String {
+    if is_on { format!(" --{name}") } else { String::new() }
+}
+
+pub(super) fn tuning_flags(tuning: &Tuning) -> String {
+    [
+        flag("unroll", tuning.unroll),
+        flag("block-size", tuning.block_size),
+        flag("word-size", tuning.word_size),
+        flag("wave-order", tuning.wave_order.map(value_name)),
+        flag("cache-hint", tuning.cache_hint.map(value_name)),
+        switch("single-launch", tuning.single_launch),
+        flag("chunk", tuning.chunk_bytes.map(compact_size)),
+        flag("offset", (tuning.offset > 0).then(|| compact_size(tuning.offset))),
+        flag("sub-iterations", tuning.sub_iterations),
+    ]
+    .concat()
+}
+
+/// The `--gpus` that numbers the GPUs as this snapshot does, if it takes one.
+pub(crate) fn gpus_flag(system: &System) -> String {
+    let renumbered = (0..).zip(&system.gpus).any(|(index, gpu)| gpu.ordinal != index);
+    flag("gpus", renumbered.then(|| gpu_list(system)))
+}
+
+pub(super) fn gpu_list(system: &System) -> String {
+    system.gpus.iter().map(|gpu| gpu.ordinal.to_string()).collect::<Vec<_>>().join(",")
+}
+
+/// The comment lines for a test, whose transfers are all tuned alike.
+pub(super) fn comments(transfers: &[Transfer]) -> Vec<String> {
+    let tuning = transfers.first().map(|transfer| transfer.tuning).unwrap_or_default();
+    let flags = tuning_flags(&tuning);
+    let chase = "## as a pointer chase; run reads the whole buffer instead";
+    let flags = (!flags.is_empty()).then(|| format!("## with{flags}"));
+    flags.into_iter().chain(tuning.chase.then(|| chase.into())).collect()
+}

@@ -3,6 +3,8 @@
 pub(crate) mod peak;
 pub(crate) mod presets;
 pub(crate) mod script;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -49,7 +49,9 @@ impl Table {
         match self.kind {
             TableKind::Pairs | TableKind::AllToAll => format!("{row} to {column}"),
             TableKind::Rings => row.into(),
-            _ => format!("{row}: {column}"),
+            TableKind::Curves => format!("{column}, workers {row}"),
+            TableKind::Settings => format!("{row}, workers {column}"),
+            TableKind::Rows => format!("{column} ({row})"),
         }
     }
 }

@@ -5,7 +5,7 @@ use crate::system::System;
 use crate::units::compact_size;
 
 /// Such as ` --unroll 4`, or nothing.
-pub(super) fn flag(name: &str, value: Option<impl ToString>) -> String {
+pub(crate) fn flag(name: &str, value: Option<impl ToString>) -> String {
     value.map(|value| format!(" --{name} {}", value.to_string())).unwrap_or_default()
 }
 

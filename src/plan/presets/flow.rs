@@ -121,11 +121,11 @@ impl fmt::Display for Mode {
     }
 }
 
-// How a GPU moves data. These are no doc comments, which clap would take for the preset's own.
+// How a GPU moves data. A doc comment here would become the preset's description in `--help`.
 #[derive(Args, Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Means {
     /// What moves the data on a GPU [default: kernel]
-    #[arg(long, value_enum, ignore_case = true)]
+    #[arg(long, value_enum, ignore_case = true, value_name = "KIND")]
     pub executor: Option<Executor>,
 
     /// The kind of GPU memory [default: device]

@@ -32,7 +32,8 @@ pub(crate) struct Options {
 /// back to a number that is taken.
 pub(crate) fn stride_order(count: usize, stride: usize) -> Vec<usize> {
     let (mut order, mut taken) = (Vec::with_capacity(count), vec![false; count]);
-    for mut next in 0..count {
+    for start in 0..count {
+        let mut next = start;
         while !std::mem::replace(&mut taken[next], true) {
             order.push(next);
             next = (next + stride % count) % count;

@@ -88,6 +88,9 @@ pub(crate) struct Mixer {
     order: Order,
 }
 
+/// A route, and why it does not work.
+type RefusedRoute = (Route, String);
+
 fn ends(system: &System, letters: &str) -> Vec<Vec<Location>> {
     let of_letter = |letter| match MemoryKind::from_letter(letter) {
         Some(kind) => devices::all_of(system, kind).into_iter().map(|at| vec![at]).collect(),
@@ -109,8 +112,8 @@ fn letter_of(end: &[Location]) -> char {
 }
 
 impl Options {
-    /// The transfers that work, and the routes that do not, each with the reason.
-    fn sort_routes(&self, system: &System) -> Result<(Vec<Transfer>, Vec<(Route, String)>)> {
+    /// The transfers that work, and the routes that do not.
+    fn sort_routes(&self, system: &System) -> Result<(Vec<Transfer>, Vec<RefusedRoute>)> {
         let [sources, destinations] = [&self.sources, &self.destinations]
             .map(|letters| ends(system, letters.as_deref().unwrap_or(DEFAULT_MEMORIES)));
         let movers = movers(system, self.executors.as_deref().unwrap_or(DEFAULT_EXECUTORS));

@@ -9,7 +9,7 @@ mod tests;
 use std::collections::BTreeSet;
 
 use super::words;
-use crate::plan::presets::command::gpus_flag;
+use crate::plan::presets::command::{flag, gpus_flag};
 use crate::report::{Cell, Preset, Report, Status, Table, Test};
 
 pub(super) fn lines(report: &Report) -> Vec<String> {
@@ -24,10 +24,8 @@ pub(super) fn lines(report: &Report) -> Vec<String> {
 /// A dry run, as a file for `busmark run -f`.
 fn script(report: &Report) -> Vec<String> {
     let name = report.preset.as_ref().map_or("", |preset| &preset.name);
-    let (tests, gpus) =
-        (words::count(report.tests.len() as u64, "test"), gpus_flag(&report.system));
-    let seed = report.seed.map(|seed| format!(" --seed {seed}")).unwrap_or_default();
-    let mut lines = vec![format!("# preset {name}: {tests} for busmark run -f -{gpus}{seed}")];
+    let (tests, flags) = (words::count(report.tests.len() as u64, "test"), repeat_flags(report));
+    let mut lines = vec![format!("# preset {name}: {tests} for busmark run -f -{flags}")];
     let notes = report.notes.iter().flat_map(|note| words::note(0, note));
     lines.extend(notes.map(|line| format!("# {line}")));
     for test in &report.tests {
@@ -35,6 +33,12 @@ fn script(report: &Report) -> Vec<String> {
         lines.extend(test.comments.iter().chain(&test.line).cloned());
     }
     lines
+}
+
+/// The flags with which `run` takes the same GPUs and sends the same kind of data.
+fn repeat_flags(report: &Report) -> String {
+    let pattern = flag("pattern", report.options.get("pattern"));
+    [gpus_flag(&report.system), flag("seed", report.seed), pattern].concat()
 }
 
 fn tables(report: &Report, tables: &[Table]) -> Vec<String> {

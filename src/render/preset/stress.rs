@@ -1,6 +1,5 @@
 //! What a stress run did, and each test that failed.
 
-use crate::plan::presets::command::gpus_flag;
 use crate::render::words;
 use crate::report::{Report, Status, Totals};
 use crate::units::{approximate_size, format_seconds};
@@ -17,9 +16,8 @@ pub(super) fn lines(report: &Report, totals: &Totals) -> Vec<String> {
         if number < DETAILED_FAILURES {
             lines.extend(words::trouble(test));
         }
-        let (line, gpus) = (test.line.as_deref().unwrap_or_default(), gpus_flag(&report.system));
-        let seed = report.seed.map(|seed| format!(" --seed {seed}")).unwrap_or_default();
-        lines.extend([format!("  busmark run '{line}'{gpus}{seed}"), String::new()]);
+        let (line, flags) = (test.line.as_deref().unwrap_or_default(), super::repeat_flags(report));
+        lines.extend([format!("  busmark run '{line}'{flags}"), String::new()]);
     }
     let summary = format!(
         "Stress: {} in {}, over {} of {}, moved {}.",

@@ -66,3 +66,22 @@ fn introduce(report: &mut Report, preset: Preset, name: &str) {
         report.notes.push(Note::new("logical-gpus", text));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::presets::p2p;
+    use crate::plan::presets::tests::node;
+
+    #[test]
+    fn the_tables_follow_a_default_size_that_was_lowered() {
+        let system = System { available_memory_bytes: Some(100 << 20), ..node(0) };
+        let planner = |system: &System, sizes| p2p::plan(system, sizes, &p2p::Options::default());
+        let size = Size::Default(256 << 20);
+        let preset = PresetSession::plan("p2p", system, Settings::default(), size, &planner);
+        let report = preset.unwrap().session.list();
+        assert_eq!(report.notes[0].code, "size-lowered");
+        assert_eq!(report.tests[0].transfers[0].bytes, 16 << 20);
+        assert!(report.preset.unwrap().tables[0].title.ends_with(", 16 MiB"));
+    }
+}

@@ -4,7 +4,9 @@ mod options;
 mod output;
 mod overview;
 mod peak;
+mod preset;
 mod progress;
+mod queues;
 mod run;
 
 use std::io::Write;
@@ -35,6 +37,7 @@ struct Cli {
 enum Command {
     Run(run::Arguments),
     Peak(peak::Arguments),
+    Preset(preset::Arguments),
 }
 
 impl Cli {
@@ -42,6 +45,7 @@ impl Cli {
         match self.command {
             None => overview::execute(),
             Some(Command::Run(arguments)) => arguments.execute(),
+            Some(Command::Preset(arguments)) => arguments.execute(),
             Some(Command::Peak(arguments)) => arguments.execute(),
         }
     }
@@ -50,6 +54,11 @@ impl Cli {
 /// The `busmark` binary. It reads the process's arguments and takes over its signals.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
+    // NVIDIA's driver would keep the kernels that it compiles in the user's home folder.
+    if std::env::var_os("CUDA_CACHE_DISABLE").or(std::env::var_os("CUDA_CACHE_PATH")).is_none() {
+        // SAFETY: the process has no other thread yet.
+        unsafe { std::env::set_var("CUDA_CACHE_DISABLE", "1") };
+    }
     let handlers = crate::interrupt::install();
     let handlers = handlers.map_err(|e| Error::failed(format!("cannot handle signals: {e}")));
     let status = exit_status(handlers.and_then(|()| cli.execute()));

@@ -1,6 +1,7 @@
 //! Whole nodes of both vendors, on the stand-in for their libraries.
 
 mod failures;
+mod latency;
 mod memory;
 mod rig;
 mod strictness;
@@ -12,7 +13,9 @@ use serde_json::Value;
 /// Runs transfers as one short test, expects this exit status, and gives the test's report.
 #[track_caller]
 fn measure(rig: &Rig, arguments: &str, status: i32) -> Value {
-    let size = if arguments.contains("--size") { "" } else { "--size 256K" };
+    // A ping-pong has no size.
+    let size =
+        if arguments.contains("--size") || arguments.contains(")+") { "" } else { "--size 256K" };
     let command = format!("run --format json --warmups 1 --iterations 2 {size} {arguments}");
     rig.busmark(&command).exits(status).json()["tests"][0].take()
 }

@@ -2,6 +2,7 @@
 
 mod gate;
 mod integrity;
+mod latency;
 mod movers;
 mod pattern;
 
@@ -29,6 +30,8 @@ const KERNELS: &[(&str, Kernel)] = &[
     ("bulk_copy", movers::bulk_copy),
     ("on_chip_read", movers::on_chip::<1, 0>),
     ("on_chip_write", movers::on_chip::<0, 1>),
+    ("ping_pong", latency::ping_pong),
+    ("chase", latency::chase),
 ];
 
 #[derive(Clone)]

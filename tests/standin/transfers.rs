@@ -138,3 +138,12 @@ fn peak_finds_the_memorys_rate() {
         assert_near(&copy["traffic_gb_per_s"], 2000.0);
     }
 }
+
+#[test]
+fn a_limit_that_the_user_has_not_set_is_raised_before_the_driver_reads_it() {
+    for rig in Rig::both() {
+        let test = measure(&rig, "G0->D0->G[1..7] C0->D0->G0 G0->D0->C0", 0);
+        assert!(transfers_of(&test).iter().all(|transfer| transfer["start_seconds"] == 0.0));
+        assert_eq!(transfers_of(&test).len(), 9);
+    }
+}

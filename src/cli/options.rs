@@ -139,7 +139,7 @@ impl GpuOptions {
     ) -> Result<Session> {
         let raised = self.raise_queues(size, planner);
         let mut session = Session::plan(command, self.discover()?, settings, size, planner)?;
-        session.report.notes.extend(raised.note(&session.hardware.system));
+        raised.mention(&mut session.report);
         Ok(session)
     }
 }

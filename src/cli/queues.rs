@@ -8,8 +8,8 @@ use std::collections::HashMap;
 
 use crate::backends::gpu::QUEUE_LIMITS;
 use crate::plan::{MoverKind, Test};
-use crate::report::Note;
-use crate::system::{Gpu, PeerLink, System};
+use crate::report::{Note, Report};
+use crate::system::{Gpu, GpuRuntime, PeerLink, System};
 
 const TYPICAL_GPUS: u32 = 8;
 const MOST_QUEUES: usize = 32;
@@ -68,14 +68,16 @@ pub(super) fn raise_to(needed: usize) -> Raised {
 }
 
 impl Raised {
-    pub(super) fn note(&self, system: &System) -> Option<Note> {
-        let queues = &system.gpu_runtime.as_ref()?.queues;
-        let text = format!(
-            "{}={} was set for this process, so that each of a GPU's transfers can have a hardware \
-             queue; set it yourself to measure another limit",
-            queues.variable, queues.count
-        );
-        self.0.contains(&queues.variable.as_str()).then(|| Note::new("queues-raised", text))
+    pub(super) fn mention(&self, report: &mut Report) {
+        let Some(GpuRuntime { queues, .. }) = &report.system.gpu_runtime else { return };
+        if self.0.contains(&queues.variable.as_str()) {
+            let text = format!(
+                "{}={} was set for this process, so that each of a GPU's transfers can have a \
+                 hardware queue; set it yourself to measure another limit",
+                queues.variable, queues.count
+            );
+            report.notes.push(Note::new("queues-raised", text));
+        }
     }
 }
 

@@ -84,6 +84,7 @@ impl Session {
             notes.push(Note::new("size-lowered", text));
         }
         checks::check_memory(&tests, system, 0, PADDING_BYTES)?;
+        notes.extend(logical_gpus(system));
         let report = Report {
             seed: Some(settings.seed),
             options: options(&settings, sizes),
@@ -124,6 +125,15 @@ impl Session {
         report.settle_status();
         report
     }
+}
+
+fn logical_gpus(system: &System) -> Option<Note> {
+    let logical = system.gpus.iter().enumerate().filter(|(_, gpu)| gpu.logical);
+    let numbers = logical.map(|(index, _)| index.to_string()).collect::<Vec<_>>().join(", ");
+    let text = format!(
+        "GPUs {numbers} are logical: what passes between those of one card crosses no link"
+    );
+    (!numbers.is_empty()).then(|| Note::new("logical-gpus", text))
 }
 
 fn gpus_in(tests: &[plan::Test]) -> Vec<u32> {

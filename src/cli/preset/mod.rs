@@ -107,8 +107,11 @@ impl Shared {
         planner: &dyn Fn(&System, SizeRange) -> Result<Plan>,
     ) -> Result<Status> {
         let settings = self.measure.settings(Settings::default());
-        let size = self.size.map_or(Size::Default(script::DEFAULT_BYTES), Size::Given);
-        let preset = PresetSession::plan(name, self.gpus.discover()?, settings, size, planner)?;
+        let size = Size::given_or(self.size, script::DEFAULT_BYTES);
+        let raised =
+            self.gpus.raise_queues(size, &|system, sizes| Ok(planner(system, sizes)?.tests));
+        let mut preset = PresetSession::plan(name, self.gpus.discover()?, settings, size, planner)?;
+        raised.mention(&mut preset.session.report);
         let outputs = self.output.open(&preset.session.report.host)?;
         Ok(outputs.deliver(preset.conclude(self.measure.run_or_list(&preset.session))))
     }

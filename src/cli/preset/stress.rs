@@ -11,7 +11,7 @@ use super::Shared;
 use crate::cli::progress::Progress;
 use crate::engine::{Length, Settings};
 use crate::error::{Error, Result};
-use crate::plan::presets::stress::Options;
+use crate::plan::presets::stress::{Mixer, Options};
 use crate::report::{Report, Status, Test};
 use crate::runner::Size;
 use crate::runner::presets::stress::{Limits, Stress};
@@ -61,9 +61,12 @@ impl Flags {
             length: Length::Iterations(measure.iterations.unwrap_or(3)),
             ..measure.settings(Settings { warmups: 0, ..Settings::default() })
         };
-        let size = size.map_or(Size::Default(DEFAULT_BYTES), Size::Given);
+        let size = Size::given_or(*size, DEFAULT_BYTES);
         let limits = Limits { time, tests: self.tests };
-        let stress = Stress::plan(gpus.discover()?, settings, size, &self.options, limits)?;
+        let extremes = |system: &_, sizes| Ok(Mixer::new(system, &self.options)?.extremes(sizes));
+        let raised = gpus.raise_queues(size, &extremes);
+        let mut stress = Stress::plan(gpus.discover()?, settings, size, &self.options, limits)?;
+        raised.mention(&mut stress.session.report);
         let outputs = output.open(&stress.session.report.host)?;
         Ok(outputs.deliver(if measure.dry_run { stress.list()? } else { self.run(&stress)? }))
     }

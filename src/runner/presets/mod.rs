@@ -9,7 +9,7 @@ use crate::engine::Settings;
 use crate::error::{Error, Result};
 use crate::judge;
 use crate::plan::presets::Plan;
-use crate::report::{Note, Preset, Report};
+use crate::report::{Preset, Report};
 use crate::system::System;
 use crate::units::SizeRange;
 
@@ -56,15 +56,6 @@ impl PresetSession {
 
 fn introduce(report: &mut Report, preset: Preset, name: &str) {
     report.preset = Some(Preset { name: name.into(), ..preset });
-    let logical = (0..).zip(&report.system.gpus).filter(|(_, gpu)| gpu.logical);
-    let logical: Vec<_> = logical.map(|(index, _): (u32, _)| index.to_string()).collect();
-    if !logical.is_empty() {
-        let text = format!(
-            "GPUs {} are logical: what passes between those of one card crosses no link",
-            logical.join(", ")
-        );
-        report.notes.push(Note::new("logical-gpus", text));
-    }
 }
 
 #[cfg(test)]

@@ -118,13 +118,15 @@ pub(crate) enum Poll {
     Done(Vec<Outcome>),
 }
 
-/// Moves some jobs of a test. An iteration is `arm`, `release`, and `poll` until it is done.
+/// Moves some jobs of a test. An iteration is `prepare`, `arm`, `release`, and `poll` until done.
 /// Dropping an executor at any point ends its work, or else leaks what that work uses.
 pub(crate) trait Executor {
     fn shapes(&self) -> Vec<Shape>;
-    /// Queues the work behind a gate. `contents` has an entry for every job of the test, which a
-    /// job without sources writes.
-    fn arm(&mut self, contents: &[Content]) -> Result<()>;
+    /// Readies an iteration, while no gate is closed yet. `contents` has an entry for every job of
+    /// the test, which a job without sources writes.
+    fn prepare(&mut self, contents: &[Content]) -> Result<()>;
+    /// Queues the work behind a gate.
+    fn arm(&mut self) -> Result<()>;
     /// Opens the gate at `at`, which is at most a moment away.
     fn release(&mut self, at: Instant);
     fn poll(&mut self) -> Result<Poll>;

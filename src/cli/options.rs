@@ -9,7 +9,7 @@ use super::queues::{self, Raised};
 use crate::engine::{Length, Settings, Verify};
 use crate::error::Result;
 use crate::integrity::UserPattern;
-use crate::plan::{CacheHint, Tuning, WaveOrder};
+use crate::plan::{CacheHint, CuMask, Tuning, WaveOrder};
 use crate::report::Report;
 use crate::runner::{Planner, Session, Size};
 use crate::system::System;
@@ -89,19 +89,28 @@ pub(super) struct GpuOptions {
 #[derive(Clone, Debug)]
 pub(super) struct GpuList(Vec<u32>);
 
-fn parse_gpus(text: &str) -> Result<GpuList, String> {
-    let mut gpus = Vec::new();
+/// Such as `0,2-5`, with at most `most` numbers.
+fn parse_numbers(text: &str, most: usize) -> Result<Vec<u32>, String> {
+    let mut numbers = Vec::new();
     for item in text.split(',') {
         let (first, last) = item.split_once("..").or(item.split_once('-')).unwrap_or((item, item));
         let range = || Some(first.trim().parse::<u32>().ok()?..=last.trim().parse().ok()?);
         let range = range().filter(|range| !range.is_empty());
-        let range = range.ok_or(format!("{item:?} is no GPU number or range, such as 2 or 0-3"))?;
-        gpus.extend(range.take(MAX_LOGICAL_GPUS + 1));
-        if gpus.len() > MAX_LOGICAL_GPUS {
-            return Err(format!("the limit is {MAX_LOGICAL_GPUS} GPUs"));
+        let range = range.ok_or(format!("{item:?} is no number or range, such as 2 or 0-3"))?;
+        numbers.extend(range.take(most + 1));
+        if numbers.len() > most {
+            return Err(format!("the list is over the limit of {most} numbers"));
         }
     }
-    Ok(GpuList(gpus))
+    Ok(numbers)
+}
+
+fn parse_gpus(text: &str) -> Result<GpuList, String> {
+    parse_numbers(text, MAX_LOGICAL_GPUS).map(GpuList)
+}
+
+fn parse_cu_mask(text: &str) -> Result<CuMask, String> {
+    parse_numbers(text, 1024).and_then(CuMask::of)
 }
 
 impl GpuOptions {
@@ -175,6 +184,10 @@ pub(super) struct TuningOptions {
     #[arg(long, value_enum, ignore_case = true, value_name = "ORDER")]
     wave_order: Option<WaveOrder>,
 
+    /// G on AMD: use only these compute units, such as 0-15,32
+    #[arg(long, value_name = "LIST", value_parser = parse_cu_mask)]
+    cu_mask: Option<CuMask>,
+
     /// G: run all of a GPU's kernel transfers in one launch, rather than on a stream each
     #[arg(long)]
     single_launch: bool,
@@ -194,6 +207,7 @@ impl TuningOptions {
             block_size: self.block_size,
             word_size: self.word_size,
             wave_order: self.wave_order,
+            cu_mask: self.cu_mask,
             single_launch: self.single_launch,
             chunk_bytes: self.chunk,
             ..Tuning::default()

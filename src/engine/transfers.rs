@@ -175,7 +175,10 @@ impl Run<'_> {
 
     fn timed_region(&mut self, contents: &[Content]) -> Result<Vec<Outcome>> {
         for executor in &mut self.executors {
-            executor.arm(contents)?;
+            executor.prepare(contents)?;
+        }
+        for executor in &mut self.executors {
+            executor.arm()?;
         }
         let release = Instant::now() + RELEASE_LEAD;
         for executor in &mut self.executors {

@@ -25,7 +25,8 @@ pub(crate) fn fill(bytes: &mut [u8], position: u64, image: &Image, stores: Store
     for stretch in stretches(image, position, bytes.len()) {
         let bytes = &mut bytes[stretch.within(position)];
         if stretch.whole_lines {
-            let streaming = stores == Stores::Streaming && bytes.as_ptr().addr() % LINE_BYTES == 0;
+            let streaming =
+                stores == Stores::Streaming && bytes.as_ptr().addr().is_multiple_of(LINE_BYTES);
             simd::run(OverLines { stretch, visitor: Fill { bytes, streaming } });
         } else {
             stretch.each_byte(|index, expected| bytes[index] = expected);

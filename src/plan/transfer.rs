@@ -18,10 +18,11 @@ pub(crate) enum MemoryKind {
     UncachedDevice,
     Managed,
     Storage,
+    WriteCombined,
 }
 
 impl MemoryKind {
-    const TABLE: [(Self, char, &'static str); 11] = [
+    const TABLE: [(Self, char, &'static str); 12] = [
         (Self::Pinned, 'C', "pinned host memory"),
         (Self::NearestPinned, 'P', "pinned host memory nearest a GPU"),
         (Self::Coherent, 'B', "coherent pinned host memory"),
@@ -33,6 +34,7 @@ impl MemoryKind {
         (Self::UncachedDevice, 'U', "uncached device memory"),
         (Self::Managed, 'M', "managed memory"),
         (Self::Storage, 'S', "storage"),
+        (Self::WriteCombined, 'W', "write-combined pinned host memory"),
     ];
 
     pub(crate) fn from_letter(letter: char) -> Option<Self> {

@@ -19,6 +19,8 @@ pub(crate) struct Tuning {
     pub word_size: Option<u32>,
     /// `G`: how accesses are laid over the buffer.
     pub wave_order: Option<WaveOrder>,
+    /// `G` on AMD: the compute units that may run it.
+    pub cu_mask: Option<CuMask>,
     /// `G`: whether a GPU's transfers share one launch.
     pub single_launch: bool,
     /// `G`: repeat the pass in the blocks' shared memory rather than in the buffer.
@@ -42,6 +44,43 @@ impl Tuning {
     /// The largest block whose threads have registers for `unroll` accesses each.
     pub(crate) fn max_block_size(unroll: u32) -> u32 {
         if unroll > 8 { 512 } else { 1024 }
+    }
+}
+
+/// A set of compute units, by the bit numbers of the runtime's mask.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct CuMask([u32; 12]);
+
+impl CuMask {
+    const UNITS: u32 = 12 * u32::BITS;
+
+    pub(crate) fn of(units: impl IntoIterator<Item = u32>) -> Result<Self, String> {
+        units.into_iter().try_fold(Self::default(), |mut mask, unit| {
+            let word = mask.0.get_mut((unit / u32::BITS) as usize);
+            *word.ok_or(format!("no GPU has a compute unit {unit}"))? |= 1 << (unit % u32::BITS);
+            Ok(mask)
+        })
+    }
+
+    pub(crate) fn units(self) -> impl Iterator<Item = u32> {
+        (0..Self::UNITS)
+            .filter(move |unit| self.0[(unit / u32::BITS) as usize] >> (unit % u32::BITS) & 1 == 1)
+    }
+
+    /// Up to the last that has a bit set.
+    pub(crate) fn words(&self) -> &[u32] {
+        &self.0[..=self.0.iter().rposition(|&word| word != 0).unwrap_or(0)]
+    }
+}
+
+impl std::fmt::Display for CuMask {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let units: Vec<_> = self.units().collect();
+        let ranges = units.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        });
+        f.write_str(&ranges.collect::<Vec<_>>().join(","))
     }
 }
 

@@ -97,13 +97,17 @@ impl Executor for Sabotaged {
         self.inner.shapes()
     }
 
-    fn arm(&mut self, contents: &[Content]) -> Result<()> {
+    fn prepare(&mut self, contents: &[Content]) -> Result<()> {
         self.round += 1;
         self.poison = self.destination_stretch();
         if let (3, Harm::Before(harm)) = (self.round, self.harm) {
             harm(&self.scene());
         }
-        self.inner.arm(contents)
+        self.inner.prepare(contents)
+    }
+
+    fn arm(&mut self) -> Result<()> {
+        self.inner.arm()
     }
 
     fn release(&mut self, at: Instant) {

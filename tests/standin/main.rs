@@ -3,9 +3,11 @@
 mod failures;
 mod latency;
 mod memory;
+mod presets;
 mod rig;
 mod strictness;
 mod transfers;
+mod tuning;
 
 use rig::Rig;
 use serde_json::Value;

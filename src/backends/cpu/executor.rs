@@ -43,8 +43,11 @@ pub(crate) fn executors(jobs: &[&Job], system: &System) -> Result<Vec<Box<dyn Ex
         for job in jobs {
             let cpus: Vec<_> = cpus.by_ref().take(threads(job) as usize).collect();
             let gate = GatedTeam::new(Team::pinned(&cpus)?);
-            executors
-                .push(Box::new(CpuExecutor { work: Arc::new(Work::new(job, from_memory)?), gate }));
+            executors.push(Box::new(CpuExecutor {
+                work: Arc::new(Work::new(job, from_memory)?),
+                gate,
+                content: Content::new(0, 0, 0),
+            }));
         }
     }
     Ok(executors)
@@ -53,6 +56,7 @@ pub(crate) fn executors(jobs: &[&Job], system: &System) -> Result<Vec<Box<dyn Ex
 struct CpuExecutor {
     work: Arc<Work>,
     gate: GatedTeam,
+    content: Content,
 }
 
 struct Work {
@@ -147,9 +151,14 @@ impl Executor for CpuExecutor {
         vec![Shape::new(&self.work.job, Some(self.gate.team.len() as u32), details)]
     }
 
-    fn arm(&mut self, contents: &[Content]) -> Result<()> {
+    fn prepare(&mut self, contents: &[Content]) -> Result<()> {
+        self.content = contents[self.work.job.index].clone();
+        Ok(())
+    }
+
+    fn arm(&mut self) -> Result<()> {
         let (work, workers) = (self.work.clone(), self.gate.team.len());
-        let written = Image::plain(contents[work.job.index].clone(), work.job.payload.clone());
+        let written = Image::plain(self.content.clone(), work.job.payload.clone());
         self.gate.arm(move |worker, cancelled| {
             Ok(work.run(share(&work.job.payload, worker, workers), &written, cancelled))
         });

@@ -24,6 +24,7 @@ const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: c_int = 76;
 const CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY: c_int = 83;
 const CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED: c_int = 86;
 const CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: c_int = 97;
+const CU_MEMHOSTALLOC_WRITECOMBINED: c_uint = 4;
 const CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: c_int = 8;
 
 functions!(Cuda {
@@ -47,10 +48,6 @@ impl Cuda {
 impl Dialect for Cuda {
     fn vendor(&self) -> Vendor {
         Vendor::Nvidia
-    }
-
-    fn queue_limit(&self) -> (&'static str, u32) {
-        ("CUDA_DEVICE_MAX_CONNECTIONS", 8)
     }
 
     fn error_name(&self, code: Code) -> Option<String> {
@@ -128,8 +125,8 @@ impl Dialect for Cuda {
         unsafe { (self.set_function_attribute)(function, attribute, bytes as c_int) }
     }
 
-    fn host_flags(&self, _: MemoryKind) -> Option<c_uint> {
-        None
+    fn host_flags(&self, kind: MemoryKind) -> Option<c_uint> {
+        (kind == MemoryKind::WriteCombined).then_some(CU_MEMHOSTALLOC_WRITECOMBINED)
     }
 
     fn allocate_special(&self, _: MemoryKind, _: usize, _: &mut u64) -> Option<Code> {

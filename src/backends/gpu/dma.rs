@@ -34,10 +34,12 @@ impl Copies {
 
     fn transfer(&self, stream: &Stream, destination: usize, offset: u64, bytes: u64) -> Result<()> {
         let to = address(&*self.job.destinations[destination]) + offset;
+        // Pageable memory is staged however the runtime sees fit.
+        let by_engine = self.job.buffers().all(|memory| memory.device_address().is_some());
         // SAFETY: callers keep within the job's buffers, which outlive the stream's work.
         unsafe {
             match self.job.sources.first() {
-                Some(source) => stream.copy(to, address(&**source) + offset, bytes, true),
+                Some(source) => stream.copy(to, address(&**source) + offset, bytes, by_engine),
                 None => stream.set_words(to, self.word, bytes),
             }
         }
@@ -102,7 +104,11 @@ impl Executor for PageableCopy {
         self.work.1.shapes()
     }
 
-    fn arm(&mut self, _: &[Content]) -> Result<()> {
+    fn prepare(&mut self, _: &[Content]) -> Result<()> {
+        Ok(())
+    }
+
+    fn arm(&mut self) -> Result<()> {
         let work = self.work.clone();
         self.gate.arm(move |_, cancelled| {
             let (stream, copies) = &*work;

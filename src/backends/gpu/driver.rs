@@ -4,17 +4,14 @@
 //! rest is each vendor's [`Dialect`]. `cargo xtask headers` checks both against the vendors'
 //! headers, so a constant has its vendor's name, or a doc comment that gives both vendors' names.
 
-#[path = "hip.rs"]
-mod hip;
-
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use libloading::Library;
 
-use self::hip::Hip;
 use super::cuda::Cuda;
+use super::hip::Hip;
 use crate::error::{Error, Result};
 use crate::plan::MemoryKind;
 use crate::system::{Gpu, PeerLink, Vendor};
@@ -100,8 +97,6 @@ pub(super) struct Device {
 /// What the vendors do differently. Calls apply to the current device.
 pub(super) trait Dialect: Send + Sync {
     fn vendor(&self) -> Vendor;
-    /// The variable that sets the number of hardware queues, and the number without it.
-    fn queue_limit(&self) -> (&'static str, u32);
     fn error_name(&self, code: Code) -> Option<String>;
     fn version_text(&self, version: c_int) -> String;
     /// All of the snapshot that comes from vendor-specific attributes.

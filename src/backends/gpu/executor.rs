@@ -32,6 +32,9 @@ const GRACE: Duration = Duration::from_secs(2);
 pub(super) trait Task {
     fn shapes(&self) -> Vec<Shape>;
     fn operations(&self) -> u64;
+    fn takes_cu_mask(&self) -> bool {
+        false
+    }
     /// Readies an iteration, ahead of the gate.
     fn prepare(&mut self, stream: &Stream, contents: &[Content]) -> Result<()>;
     fn enqueue(&self, stream: &Stream, operation: u64) -> Result<()>;
@@ -82,7 +85,15 @@ impl GpuExecutor {
             }
         }
         tasks.extend(kernel::tasks(workshop, &kernels, system)?);
-        let streams = (0..tasks.len().min(MAX_STREAMS)).map(|_| Stream::new(card));
+        // A mask comes from a flag, so all of a test's kernels have the same one.
+        let mask = jobs.iter().find_map(|job| job.transfer.tuning.cu_mask);
+        let stream = |task: &dyn Task| match mask.filter(|_| task.takes_cu_mask()) {
+            Some(mask) => Stream::with_cu_mask(card, mask.words()),
+            None => Stream::new(card),
+        };
+        // Kernels come first, so that none lands on a shared stream that lacks their mask.
+        tasks.sort_by_key(|task| !task.takes_cu_mask());
+        let streams = tasks.iter().take(MAX_STREAMS).map(|task| stream(&**task));
         let lane =
             |task| Ok(Lane { task, start: Event::new(card)?, end: Event::new(card)?, queued: 0 });
         Ok(Self {
@@ -149,11 +160,15 @@ impl Executor for GpuExecutor {
         self.lanes.iter().flat_map(|lane| lane.task.shapes()).collect()
     }
 
-    fn arm(&mut self, contents: &[Content]) -> Result<()> {
+    fn prepare(&mut self, contents: &[Content]) -> Result<()> {
         for lane in &mut self.lanes {
             lane.queued = 0;
             lane.task.prepare(&self.control, contents)?;
         }
+        Ok(())
+    }
+
+    fn arm(&mut self) -> Result<()> {
         self.close_gate()?;
         self.feed().map(drop)
     }

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 
 use libloading::Library;
 
-use crate::backends::gpu::driver::{Code, Device, Dialect, Driver, Handle, Loader, functions};
-use crate::backends::gpu::programs;
+use super::driver::{Code, Device, Dialect, Driver, Handle, Loader, functions};
+use super::programs;
 use crate::error::Result;
 use crate::plan::MemoryKind;
 use crate::system::{Gpu, PeerLink, Vendor};
@@ -30,6 +30,7 @@ const hipDeviceAttributeWallClockRate: c_int = 10017;
 const hipDeviceMallocFinegrained: c_uint = 1;
 const hipDeviceMallocUncached: c_uint = 3;
 const hipEventReleaseToSystem: c_uint = 0x8000_0000;
+const hipHostMallocWriteCombined: c_uint = 4;
 const hipHostMallocUncached: c_uint = 0x1000_0000;
 const hipHostMallocNumaUser: c_uint = 0x2000_0000;
 const hipHostMallocCoherent: c_uint = 0x4000_0000;
@@ -113,10 +114,6 @@ impl Dialect for Hip {
         Vendor::Amd
     }
 
-    fn queue_limit(&self) -> (&'static str, u32) {
-        ("GPU_MAX_HW_QUEUES", 4)
-    }
-
     fn error_name(&self, code: Code) -> Option<String> {
         // SAFETY: it returns a static string or null.
         unsafe {
@@ -191,6 +188,7 @@ impl Dialect for Hip {
 
     fn host_flags(&self, kind: MemoryKind) -> Option<c_uint> {
         let flag = match kind {
+            MemoryKind::WriteCombined => hipHostMallocWriteCombined,
             MemoryKind::Coherent => hipHostMallocCoherent,
             MemoryKind::NonCoherent => hipHostMallocNonCoherent,
             MemoryKind::UncachedHost if self.release() >= FIRST_WITH_UNCACHED_HOST_MEMORY => {

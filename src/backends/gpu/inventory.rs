@@ -16,7 +16,7 @@ pub(crate) fn inventory() -> Result<(GpuRuntime, Vec<Gpu>), String> {
         let ids =
             (0..driver.device_count).map(|n| driver.device_id(n)).collect::<Result<Vec<_>>>()?;
         let gpus = (0..).zip(&ids).map(|(ordinal, &id)| describe(driver, ordinal, id, &ids));
-        let (variable, default) = driver.dialect.queue_limit();
+        let (variable, default) = super::QUEUE_LIMITS[driver.dialect.vendor() as usize];
         let count = std::env::var(variable).ok().and_then(|count| count.trim().parse().ok());
         let queues = HardwareQueues { variable: variable.into(), count: count.unwrap_or(default) };
         Ok((

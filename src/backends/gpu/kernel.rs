@@ -137,7 +137,7 @@ impl Part {
     }
 
     fn shape(&self) -> Shape {
-        let details = match self.kernel {
+        let mut details = match self.kernel {
             Kernel::Words(grid) => vec![
                 ("block-size", grid.threads.to_string()),
                 ("unroll", grid.unroll.to_string()),
@@ -153,6 +153,7 @@ impl Part {
             }
             Kernel::OnChip => vec![("through", "shared memory".into())],
         };
+        details.extend(self.job.transfer.tuning.cu_mask.map(|mask| ("cu-mask", mask.to_string())));
         Shape::new(&self.job, Some(self.described.blocks), details)
     }
 }
@@ -216,6 +217,10 @@ impl Task for Launches {
 
     fn operations(&self) -> u64 {
         self.parts[0].launches.into()
+    }
+
+    fn takes_cu_mask(&self) -> bool {
+        true
     }
 
     fn prepare(&mut self, stream: &Stream, contents: &[Content]) -> Result<()> {

@@ -7,6 +7,7 @@ mod cuda;
 mod dma;
 mod driver;
 mod executor;
+mod hip;
 mod inventory;
 mod kernel;
 mod latency;
@@ -19,6 +20,6 @@ pub(crate) use card::any_card_is_stuck;
 pub(crate) use cards::Cards;
 pub(crate) use inventory::inventory;
 
-/// For each runtime, the variable that sets its hardware queues, and their number without it.
+/// For each [`Vendor`](crate::system::Vendor), the variable that sets its hardware queues, and their number without it.
 pub(crate) const QUEUE_LIMITS: [(&str, u32); 2] =
     [("CUDA_DEVICE_MAX_CONNECTIONS", 8), ("GPU_MAX_HW_QUEUES", 4)];

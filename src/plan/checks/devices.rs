@@ -74,6 +74,9 @@ fn check_vendor_has(kind: MemoryKind, system: &System) -> Verdict {
     let instead = match kind {
         MemoryKind::Coherent | MemoryKind::NonCoherent | MemoryKind::UncachedHost => 'C',
         MemoryKind::FineGrained | MemoryKind::UncachedDevice => 'G',
+        MemoryKind::WriteCombined if system.gpus.is_empty() => {
+            return Err(format!("memory W ({}) needs a GPU; use C", kind.description()));
+        }
         _ => return Ok(()),
     };
     let here = match &system.gpu_runtime {

@@ -4,22 +4,24 @@ use super::devices::Hardware;
 use super::{Verdict, executor_name};
 use crate::error::{Error, Result};
 use crate::plan::{MoverKind, Test, Transfer, Tuning};
+use crate::system::Vendor;
 
 /// Refuses an option that no transfer of the plan would heed.
 pub(crate) fn check_options_take_effect(tests: &[Test], tuning: &Tuning) -> Result<()> {
     use MoverKind::{Cpu, Dma, Kernel};
-    let options: [(&str, bool, &[MoverKind]); 7] = [
+    let options: [(&str, bool, &[MoverKind]); 8] = [
         ("--unroll", tuning.unroll.is_some(), &[Kernel]),
         ("--block-size", tuning.block_size.is_some(), &[Kernel]),
         ("--word-size", tuning.word_size.is_some(), &[Kernel]),
         ("--wave-order", tuning.wave_order.is_some(), &[Kernel]),
+        ("--cu-mask", tuning.cu_mask.is_some(), &[Kernel]),
         ("--single-launch", tuning.single_launch, &[Kernel]),
         ("--cache-hint", tuning.cache_hint.is_some(), &[Kernel, Cpu]),
         ("--chunk", tuning.chunk_bytes.is_some(), &[Dma]),
     ];
     for (option, is_given, executors) in options {
         let heeds = |transfer: &Transfer| {
-            transfer.pong.is_none() && executors.contains(&transfer.route.mover.kind)
+            !transfer.is_latency() && executors.contains(&transfer.route.mover.kind)
         };
         if is_given && !tests.iter().flat_map(|test| &test.transfers).any(heeds) {
             let names: Vec<_> = executors.iter().copied().map(executor_name).collect();
@@ -42,11 +44,25 @@ pub(super) fn check_values(transfer: &Transfer, hardware: &Hardware) -> Verdict 
     if tuning.sub_iterations == Some(0) {
         return Err("there must be at least 1 sub-iteration".into());
     }
-    match tuning.block_size {
-        Some(threads) if route.mover.kind == MoverKind::Kernel => {
-            let wave = hardware.gpu(route.mover.rank, route.mover.index)?.wave_size;
-            check_block_size(threads, wave.max(1), tuning.unroll)
-        }
+    if route.mover.kind != MoverKind::Kernel {
+        return Ok(());
+    }
+    let gpu = hardware.gpu(route.mover.rank, route.mover.index)?;
+    if let Some(threads) = tuning.block_size {
+        check_block_size(threads, gpu.wave_size.max(1), tuning.unroll)?;
+    }
+    // With this many blocks, the default block has 256 threads.
+    let threads =
+        u64::from(transfer.workers.unwrap_or(0)) * u64::from(tuning.block_size.unwrap_or(256));
+    if gpu.vendor == Vendor::Amd && threads > u32::MAX.into() {
+        return Err(format!("{threads} threads is over AMD's limit of 2^32 - 1 in a launch"));
+    }
+    match tuning.cu_mask.and_then(|mask| mask.units().last()) {
+        Some(_) if gpu.vendor != Vendor::Amd => Err("--cu-mask needs an AMD GPU".into()),
+        Some(last) if last >= gpu.compute_units => Err(format!(
+            "--cu-mask names compute unit {last}, but the GPU has {}",
+            gpu.compute_units
+        )),
         _ => Ok(()),
     }
 }

@@ -8,7 +8,7 @@ use crate::plan::{MemoryKind, MoverKind};
 use crate::units::{parse_size, size_suffix};
 
 const MEMORY_MEND: &str = "memory is a letter and an index: C0 is pinned host memory, H0 \
-    pageable, G0 a GPU's, M0 managed, and N is none (also P, B, D, K, F, U, S)";
+    pageable, G0 a GPU's, M0 managed, and N is none (also P, W, B, D, K, F, U, S)";
 const EXECUTOR_MEND: &str = "an executor is a letter and an index: C0 is CPU threads, G0 a GPU \
     kernel, D0 a copy engine, T0 a bulk copy (also B, I, N, F)";
 const NUMBER_MEND: &str = "write a number such as 0, * for all, or a list such as [0,2..3]";

@@ -19,6 +19,7 @@ pub(super) fn tuning_flags(tuning: &Tuning) -> String {
         flag("block-size", tuning.block_size),
         flag("word-size", tuning.word_size),
         flag("wave-order", tuning.wave_order.map(value_name)),
+        flag("cu-mask", tuning.cu_mask.map(|mask| mask.to_string())),
         flag("cache-hint", tuning.cache_hint.map(value_name)),
         switch("single-launch", tuning.single_launch),
         flag("chunk", tuning.chunk_bytes.map(compact_size)),

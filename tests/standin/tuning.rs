@@ -1,0 +1,47 @@
+//! Options that reach into the runtime.
+
+use harness::note_codes;
+use serde_json::json;
+
+use crate::rig::{Rig, Vendor};
+use crate::{assert_rates, assert_verified, measure};
+
+#[test]
+fn a_cu_mask_holds_a_kernel_to_its_units() {
+    let rig = Rig::new(Vendor::Amd).with(json!({ "block_gb_per_s": 10 }));
+    let test = measure(&rig, "G0->G0:16->G0 --cu-mask 0-2,40", 0);
+    assert_rates(&test, &[40.0]);
+    assert_eq!(test["transfers"][0]["shape"]["cu-mask"], "0-2,40");
+    rig.busmark("run G0->G0->G0 --cu-mask 383").is_refused_with("compute unit 383");
+    rig.busmark("run G0->G0:16777216->G0").is_refused_with("AMD's limit");
+    Rig::new(Vendor::Nvidia).busmark("run G0->G0->G0 --cu-mask 1").is_refused_with("AMD");
+}
+
+#[test]
+fn write_combined_memory_is_moved_and_checked() {
+    for rig in Rig::both() {
+        assert_verified(&measure(&rig, "W0->D0->G0 G1->G1->W0", 0));
+    }
+}
+
+#[test]
+fn queues_are_raised_only_for_a_plan_that_needs_them() {
+    for vendor in Vendor::BOTH {
+        let raised = |rig: Rig, copies| {
+            let command =
+                format!("run --dry-run --size 1M --format json {}", "G0->D0->G1 ".repeat(copies));
+            let report = rig.busmark(&command).exits(0).json();
+            let count = report["system"]["gpu_runtime"]["queues"]["count"].as_u64();
+            note_codes(&report).contains(&"queues-raised").then_some(count).flatten()
+        };
+        assert_eq!(raised(Rig::new(vendor), 9), Some(16));
+        assert_eq!(raised(Rig::new(vendor), 4), None);
+        assert_eq!(raised(Rig::new(vendor).env(vendor.queue_variable(), "2"), 9), None);
+    }
+}
+
+#[test]
+fn ping_pongs_that_share_a_gpu_are_readied_before_any_gate_closes() {
+    let pairs: String = (1..4).map(|gpu| format!("(N->G{gpu}->G0)+5(N->G0->G{gpu}) ")).collect();
+    measure(&Rig::new(Vendor::Amd), &format!("{pairs} --timeout 20"), 0);
+}

@@ -1,6 +1,7 @@
 //! What a test's iterations gave, on the way to the report.
 
 use crate::backends::{Job, Outcome, Shape};
+use crate::integrity::chain::Chase;
 use crate::plan;
 use crate::report::{self, Fault, HostPages, Note, Status};
 use crate::stats::{self, Selection};
@@ -57,10 +58,13 @@ impl<'a> Record<'a> {
     pub(super) fn timed(&mut self, outcomes: Vec<Outcome>, checked: bool) {
         self.test.iterations += 1;
         for (transfer, planned) in self.test.transfers.iter_mut().zip(self.planned) {
-            transfer.moved_bytes = transfer.moved_bytes.saturating_add(bytes_moved(planned));
             // Passes overwrite one another, so only the last can be checked.
-            transfer.checked_bytes +=
-                if checked && !planned.is_latency() { transfer.bytes } else { 0 };
+            let (moved, checkable) = match chain_words(planned) {
+                Some(words) => (4 * words, 4 * words),
+                None => (bytes_moved(planned), planned.bytes),
+            };
+            transfer.moved_bytes = transfer.moved_bytes.saturating_add(moved);
+            transfer.checked_bytes += if checked { checkable } else { 0 };
         }
         self.iterations.push(outcomes);
     }
@@ -105,7 +109,13 @@ impl<'a> Record<'a> {
     }
 }
 
-/// The payload of one iteration.
+/// The flags or loads of one iteration of a latency.
+fn chain_words(transfer: &plan::Transfer) -> Option<u64> {
+    let flags = transfer.pong.as_ref().map(|pong| 2 * u64::from(pong.laps));
+    flags.or(transfer.tuning.chase.then_some(Chase::STEPS.into()))
+}
+
+/// The payload of one iteration that counts towards a rate.
 fn bytes_moved(transfer: &plan::Transfer) -> u64 {
     let passes = if transfer.is_latency() { 0 } else { transfer.tuning.passes() };
     transfer.bytes.saturating_mul(passes.into())

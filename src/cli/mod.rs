@@ -1,11 +1,13 @@
 //! Arguments in, exit status out.
 
+mod doctor;
 mod options;
 mod output;
 mod overview;
 mod peak;
 mod progress;
 mod run;
+mod topo;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -35,6 +37,8 @@ struct Cli {
 enum Command {
     Run(run::Arguments),
     Peak(peak::Arguments),
+    Doctor(doctor::Arguments),
+    Topo(topo::Arguments),
 }
 
 impl Cli {
@@ -42,6 +46,8 @@ impl Cli {
         match self.command {
             None => overview::execute(),
             Some(Command::Run(arguments)) => arguments.execute(),
+            Some(Command::Topo(arguments)) => arguments.execute(),
+            Some(Command::Doctor(arguments)) => arguments.execute(),
             Some(Command::Peak(arguments)) => arguments.execute(),
         }
     }

@@ -1,8 +1,10 @@
 //! The report's formats.
 
 mod csv;
+mod doctor;
 mod grid;
 mod peak;
+mod topo;
 mod transfers;
 mod words;
 
@@ -36,6 +38,8 @@ impl Report {
             Format::Json => {
                 serde_json::to_string_pretty(self).expect("a report is plain data") + "\n"
             }
+            Format::Csv if self.command == "topo" => topo::csv(self),
+            Format::Csv if self.command == "doctor" => doctor::csv(self),
             Format::Csv => csv::render(self),
         }
     }
@@ -43,6 +47,8 @@ impl Report {
 
 fn table(report: &Report) -> String {
     let lines = match report.command.as_str() {
+        "topo" => topo::lines(report),
+        "doctor" => doctor::lines(report),
         "peak" => peak::lines(report),
         _ => transfers::lines(report),
     };

@@ -1,5 +1,6 @@
 //! Chores for busmark's developers: `cargo xtask --help`.
 
+mod guest;
 mod kernels;
 
 use std::path::Path;
@@ -8,6 +9,8 @@ use clap::Parser;
 
 #[derive(Parser)]
 enum Task {
+    /// Run a command in a QEMU guest with two NUMA nodes, an IOMMU and soft-RoCE
+    Guest(guest::Arguments),
     /// Compile the GPU kernels with clang into kernels/compiled
     Kernels {
         /// Only make sure that the committed files match the source
@@ -19,6 +22,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     std::env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))?;
     match Task::parse() {
+        Task::Guest(arguments) => guest::run(arguments),
         Task::Kernels { check } => kernels::compile_all(check),
     }
 }

@@ -1,10 +1,79 @@
 //! `busmark doctor`.
 
+use super::output::{OutputOptions, print};
+use super::topo::{SurveyOptions, deliver};
+use crate::error::{Error, Result};
+use crate::judge::doctor::{Diagnosis, RULES, Rule, examine};
+use crate::report::Status;
+use crate::text::quoted;
+
+const HOST_FLAGS: [&str; 4] = ["sysroot", "capture", "devices", "script"];
+const REPORT_FLAGS: [&str; 3] = ["all", "format", "outputs"];
+
+/// Judge the host's links, health and settings, and say how to fix them
+///
+/// It runs no load and changes nothing. It exits with 1 only if something is broken; a setting is
+/// at worst a warning.
 #[derive(clap::Args)]
-pub(super) struct Arguments {}
+#[command(after_help = "Examples:
+  sudo busmark doctor                root can read the PCIe registers too
+  busmark doctor --explain iommu
+  busmark doctor --script > fix.sh   read it, then: sudo sh fix.sh apply")]
+pub(super) struct Arguments {
+    /// List every rule with its evidence, those that pass or do not apply too
+    #[arg(long)]
+    all: bool,
+
+    /// Print a shell script that applies the fixes, and with the argument undo, undoes them
+    #[arg(long, conflicts_with_all = REPORT_FLAGS)]
+    script: bool,
+
+    /// Say what a rule wants, why, and how to fix it; "all" gives the manual of every rule
+    #[arg(long, value_name = "RULE", conflicts_with_all = HOST_FLAGS, conflicts_with_all = REPORT_FLAGS)]
+    explain: Option<String>,
+
+    /// Print the checklist of BIOS settings that Linux cannot read
+    #[arg(long, conflicts_with = "explain", conflicts_with_all = HOST_FLAGS, conflicts_with_all = REPORT_FLAGS)]
+    bios: bool,
+
+    #[command(flatten)]
+    survey: SurveyOptions,
+    #[command(flatten)]
+    output: OutputOptions,
+}
 
 impl Arguments {
-    pub(super) fn execute(self) -> crate::error::Result<crate::report::Status> {
-        Ok(crate::report::Status::Skipped)
+    pub(super) fn execute(self) -> Result<Status> {
+        let page = self.explain.as_deref().map(explain).transpose()?;
+        if let Some(page) = page.or(self.bios.then(Rule::bios_checklist)) {
+            return print(&page).map(|()| Status::Pass);
+        }
+        let start = std::time::Instant::now();
+        let mut report = self.survey.report("doctor")?;
+        let diagnoses = examine(&report.system, None);
+        report.findings = diagnoses.iter().map(Diagnosis::finding).collect();
+        report.settle_status();
+        if self.script {
+            return print(&report.fix_script(&diagnoses)).map(|()| report.status);
+        }
+        if self.all {
+            report.options.insert("all".into(), "true".into());
+        }
+        deliver(&self.output, report, start)
     }
+}
+
+fn explain(name: &str) -> Result<String> {
+    if name == "all" {
+        return Ok(Rule::manual());
+    }
+    let rule = RULES.iter().find(|rule| rule.name.eq_ignore_ascii_case(name));
+    rule.map(Rule::explanation).ok_or_else(|| {
+        let names: Vec<_> = RULES.iter().map(|rule| rule.name).collect();
+        Error::input(format!(
+            "there is no rule {}; the rules are {}",
+            quoted(name),
+            names.join(", ")
+        ))
+    })
 }

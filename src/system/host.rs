@@ -4,10 +4,13 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use super::sysroot::{field, parse_id_list};
-use super::{CpuCache, Gpu, NumaNode, Sysroot, System};
+use super::{CpuCache, NumaNode, Sysroot, System};
 
-const CPUS: &str = "/sys/devices/system/cpu";
-const NODES: &str = "/sys/devices/system/node";
+pub(super) const CPUS: &str = "/sys/devices/system/cpu";
+pub(super) const NODES: &str = "/sys/devices/system/node";
+
+/// More than any kernel is built for; it bounds the work on a garbled list.
+const MAX_NODES: usize = 1024;
 
 pub(super) fn read(root: &Sysroot) -> System {
     let text = |path| root.text(path).unwrap_or_default();
@@ -18,7 +21,7 @@ pub(super) fn read(root: &Sysroot) -> System {
     System {
         host: text("/proc/sys/kernel/hostname"),
         kernel: text("/proc/sys/kernel/osrelease"),
-        cpu_model: field(&text("/proc/cpuinfo"), "model name").unwrap_or_default().into(),
+        cpu_model: field(&first_processor(root), "model name").unwrap_or_default().into(),
         cpu_caches: caches(root, first_cpu),
         available_memory_bytes: available
             .into_iter()
@@ -59,7 +62,7 @@ fn numa_nodes(root: &Sysroot, meminfo: &str) -> Vec<NumaNode> {
         (has_cpus, node)
     };
     let ids = root.id_list(&format!("{NODES}/online")).unwrap_or_default();
-    let mut nodes: Vec<_> = ids.into_iter().map(node).collect();
+    let mut nodes: Vec<_> = ids.into_iter().take(MAX_NODES).map(node).collect();
     nodes.sort_by_key(|(has_cpus, _)| !has_cpus);
     if nodes.iter().all(|(_, node)| node.cpus.is_empty()) {
         // A kernel without NUMA, or a sandbox that hides it.
@@ -127,28 +130,10 @@ fn address_space_limit(root: &Sysroot) -> Option<u64> {
     line.split_whitespace().next()?.parse().ok()
 }
 
-/// Adds what sysfs knows of a GPU's place in the host.
-pub(super) fn locate(root: &Sysroot, nodes: &[NumaNode], gpu: &mut Gpu) {
-    let file = |name| format!("/sys/bus/pci/devices/{}/{name}", gpu.pci_address);
-    let id = root.number::<u32>(&file("numa_node"));
-    let index = nodes.iter().position(|node| Some(node.id) == id || nodes.len() == 1);
-    let line_rate = || {
-        let speed = root.text(&file("max_link_speed"))?;
-        let gigatransfers: f64 = speed.split_whitespace().next()?.parse().ok()?;
-        pcie_line_rate(gigatransfers, root.number(&file("max_link_width"))?)
-    };
-    (gpu.numa_node, gpu.pcie_gb_per_s) = (index.map(|index| index as u32), line_rate());
-}
-
-/// GB/s in one direction, after line coding.
-pub(crate) fn pcie_line_rate(gigatransfers: f64, lanes: u32) -> Option<f64> {
-    let coding = match gigatransfers {
-        ..8.0 => 8.0 / 10.0,
-        ..64.0 => 128.0 / 130.0,
-        _ => 242.0 / 256.0,
-    };
-    let plausible = (2.5..=128.0).contains(&gigatransfers) && (1..=32).contains(&lanes);
-    plausible.then(|| gigatransfers * f64::from(lanes) * coding / 8.0)
+/// The first processor's entry. The others repeat it, and are slow to read on a large host.
+pub(super) fn first_processor(root: &Sysroot) -> String {
+    let start = root.bytes("/proc/cpuinfo", 8 << 10).unwrap_or_default();
+    String::from_utf8_lossy(&start).split("\n\n").next().unwrap_or_default().into()
 }
 
 #[cfg(test)]
@@ -204,12 +189,5 @@ mod tests {
             ("/sys/fs/cgroup/job/memory.stat", "anon 2000\ninactive_file 1000\n"),
         ]);
         assert_eq!(system.available_memory_bytes, Some(3000));
-    }
-
-    #[test]
-    fn pcie_rates_follow_the_line_coding() {
-        assert_eq!(pcie_line_rate(32.0, 16).map(|rate| (rate * 100.0).round()), Some(6302.0));
-        assert_eq!(pcie_line_rate(5.0, 4), Some(2.0));
-        assert_eq!(pcie_line_rate(32.0, 255), None);
     }
 }

@@ -1,33 +1,45 @@
 //! One snapshot of a host's devices, links and settings.
 
+mod capture;
 mod host;
 mod model;
+mod nics;
+pub(crate) mod pcie;
+mod placement;
+pub(crate) mod survey;
 mod sysroot;
 
+pub(crate) use capture::Source;
 pub use model::*;
 pub(crate) use sysroot::Sysroot;
 
 use crate::backends::gpu;
 use crate::error::{Error, Result};
 
+/// The GPU runtime and its GPUs, or why there are none.
+type Inventory = Result<(GpuRuntime, Vec<Gpu>), String>;
+
 impl System {
     /// Looks at this host, loading its GPU runtime if it has one. It runs no load.
     pub fn discover() -> Self {
-        let root = Sysroot::live();
-        let mut system = host::read(&root);
-        match gpu::inventory() {
-            Ok((runtime, gpus)) => (system.gpu_runtime, system.gpus) = (Some(runtime), gpus),
-            Err(reason) => system.no_gpu_reason = Some(reason),
+        Self::read(&Sysroot::live(), Some(gpu::inventory()))
+    }
+
+    fn read(root: &Sysroot, inventory: Option<Inventory>) -> Self {
+        let mut system = host::read(root);
+        match inventory {
+            Some(Ok((runtime, gpus))) => (system.gpu_runtime, system.gpus) = (Some(runtime), gpus),
+            Some(Err(reason)) => system.no_gpu_reason = Some(reason),
+            None => (),
         }
-        for gpu in &mut system.gpus {
-            host::locate(&root, &system.numa_nodes, gpu);
-        }
+        system.nics = nics::read(root);
+        placement::locate(root, &mut system);
         system
     }
 
     /// The snapshot of this host without its GPUs, for work that needs none.
     pub(crate) fn discover_host() -> Self {
-        host::read(&Sysroot::live())
+        Self::read(&Sysroot::live(), None)
     }
 
     /// Keeps these GPUs, numbered in this order. One that is named twice makes logical GPUs.

@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::survey::Survey;
+
 /// One host's devices and limits at the moment it was looked at.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -27,6 +29,11 @@ pub struct System {
     pub no_gpu_reason: Option<String>,
     /// The GPUs. A GPU's position here is its index in a transfer (`G0`).
     pub gpus: Vec<Gpu>,
+    /// The RDMA NICs, by name. A NIC's position here is its index in a transfer (`I0`).
+    pub nics: Vec<Nic>,
+    /// Links, settings and health, for the commands that survey the host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) survey: Option<Box<Survey>>,
 }
 
 /// One level of the processor's data cache.
@@ -59,6 +66,8 @@ pub struct NumaNode {
     pub total_bytes: Option<u64>,
     /// Its memory that is free or can be reclaimed.
     pub available_bytes: Option<u64>,
+    /// The indexes in [`System::nics`] of the nearest NICs, of those with an active port if any has.
+    pub nearest_nics: Vec<u32>,
 }
 
 /// Who made a GPU.
@@ -152,8 +161,11 @@ pub struct Gpu {
     pub host_addressable: bool,
     /// Whether it reaches host memory over a link of its own, not over PCIe.
     pub coherent_host_link: bool,
-    /// The PCIe link's line rate in one direction, at its top speed and width.
+    /// The line rate in one direction of the narrowest PCIe hop to the host, with every hop at
+    /// the best speed and width that both its ends have.
     pub pcie_gb_per_s: Option<f64>,
+    /// The indexes in [`System::nics`] of the nearest NICs, of those with an active port if any has.
+    pub nearest_nics: Vec<u32>,
     /// Its way to each GPU of [`System::gpus`], itself included.
     pub peers: Vec<PeerLink>,
 }
@@ -169,4 +181,50 @@ pub struct PeerLink {
     pub kind: Option<String>,
     /// Links crossed, where the runtime tells.
     pub hops: Option<u32>,
+}
+
+/// An RDMA NIC.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Nic {
+    /// The kernel's name for it, such as `mlx5_0`.
+    pub name: String,
+    /// Such as `0000:3c:00.0`. One made in software has none.
+    pub pci_address: Option<String>,
+    /// The index in [`System::numa_nodes`] of the nearest node.
+    pub numa_node: Option<u32>,
+    /// As [`Gpu::pcie_gb_per_s`].
+    pub pcie_gb_per_s: Option<f64>,
+    /// Its ports.
+    pub ports: Vec<NicPort>,
+}
+
+impl Nic {
+    /// Whether any of its ports can carry traffic.
+    pub fn is_active(&self) -> bool {
+        self.ports.iter().any(NicPort::is_active)
+    }
+}
+
+/// One port of an RDMA NIC.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct NicPort {
+    /// Its number, from 1.
+    pub number: u32,
+    /// Such as `ACTIVE`, `INIT` or `DOWN`.
+    pub state: Option<String>,
+    /// Its present rate in one direction, in 10^9 bits per second.
+    pub gbit_per_s: Option<f64>,
+    /// `InfiniBand` or `Ethernet`.
+    pub link_layer: Option<String>,
+}
+
+impl NicPort {
+    /// Whether it can carry traffic.
+    pub fn is_active(&self) -> bool {
+        self.state.as_deref() == Some("ACTIVE")
+    }
 }

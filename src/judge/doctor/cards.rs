@@ -1,0 +1,231 @@
+//! Rules on the health and settings of each GPU.
+
+use super::verdict::*;
+use super::{Facts, Rule};
+use crate::system::Vendor;
+use crate::system::survey::{Counter, PciDevice, Role};
+use crate::units::approximate_size;
+
+/// The Xid codes that point at hardware or the driver. The others are mostly a program's fault.
+const SERIOUS_XIDS: [u32; 18] =
+    [48, 56, 57, 58, 62, 63, 64, 65, 68, 69, 73, 74, 79, 80, 81, 92, 119, 120];
+const FAULT_WINDOW_SECONDS: u64 = 2 * 60 * 60;
+
+pub(super) const LARGE_BAR: Rule = Rule {
+    name: "large-bar",
+    wants: "The host and its peers can map all of a GPU's memory.",
+    consequence: "Peers and NICs cannot reach the GPU's memory over PCIe, or only a small window of it.",
+    fix: "Enable above-4G decoding and resizable BAR in the BIOS.",
+    needs_administrator: true,
+    scope: "Any GPU fails with a window that has no address. A small window warns on an AMD Instinct GPU, on any AMD GPU with peers, and on an NVIDIA data-centre GPU from Ampere on that has peers; 256 MiB is normal on others, such as the T4.",
+    judge: large_bar,
+};
+
+fn large_bar(facts: &Facts) -> Verdict {
+    facts.each("GPU", facts.endpoints().filter(|device| device.role == Role::Gpu), |gpu| {
+        if gpu.unassigned_bar {
+            return fail("one of its memory windows has no address");
+        }
+        let card = facts.survey.cards.get(&gpu.address).cloned().unwrap_or_default();
+        let Some(window) = card.visible_memory_bytes.or(gpu.largest_bar_bytes) else {
+            return unreadable("the size of its memory window");
+        };
+        // NVIDIA's device numbers reach 0x2000 with Ampere.
+        let comes_large = gpu.gpu_vendor() == Some(Vendor::Amd)
+            || !gpu.is_display_adapter() && gpu.device_id >= Some(0x2000);
+        let is_needed = gpu.is_instinct() || comes_large && facts.has_peer_traffic();
+        let size = approximate_size(window);
+        match card.memory_bytes {
+            Some(memory) if window >= memory => pass("all its memory can be mapped"),
+            Some(memory) if is_needed => {
+                warn(format!("{size} of {} can be mapped", approximate_size(memory)))
+            }
+            None if is_needed && window < 16 << 30 => warn(format!("only {size} can be mapped")),
+            None if is_needed => {
+                unknown(format!("its window is {size}, but the size of its memory cannot be read"))
+            }
+            _ => not_applicable(format!("its window of {size} is enough here")),
+        }
+    })
+}
+
+pub(super) const GPU_ECC: Rule = Rule {
+    name: "gpu-ecc",
+    wants: "No uncorrected error in a GPU's memory, and no repair that is pending or has failed.",
+    consequence: "Programs crash or compute wrong results.",
+    fix: "Drain the node and reset the GPU. Return the card if the repair failed or the errors come back.",
+    needs_administrator: true,
+    scope: "GPUs with ECC. Corrected errors are history, and pass. Uncorrected ones fail if they occur during a load, and warn if they are older.",
+    judge: gpu_ecc,
+};
+
+fn gpu_ecc(facts: &Facts) -> Verdict {
+    facts.each_card(None, |gpu, card| {
+        let counter = Counter::EccUncorrected;
+        match (facts.rise(&gpu.address, counter), facts.total(&gpu.address, counter)) {
+            _ if card.repair_failed => fail("bad memory could not be taken out of use"),
+            (Some(new @ 1..), _) => fail(format!("{new} {} during the load", counter.name())),
+            _ if card.repair_pending => fail("bad memory waits for a reset to be taken out of use"),
+            _ if card.ecc == Some(false) => not_applicable("has no ECC, or it is off"),
+            (_, Some(0)) => pass("no uncorrected errors"),
+            (_, Some(old)) => warn(format!("{old} {} since the driver was loaded", counter.name())),
+            (_, None) => unreadable("its ECC counters"),
+        }
+    })
+}
+
+pub(super) const THROTTLING: Rule = Rule {
+    name: "throttling",
+    wants: "Under load, neither heat nor the power supply slows a GPU down.",
+    consequence: "The GPU's clocks drop, often by half, and every job that waits for it slows too.",
+    fix: "Check the fans, the airflow or coolant, and the power cables and supplies.",
+    needs_administrator: true,
+    scope: "Any GPU. Idling and the ordinary power cap are no fault. An idle GPU that is not throttled is `unknown` until `busmark check` loads it. For an AMD GPU it sees heat only, from the temperature sensors.",
+    judge: throttling,
+};
+
+fn throttling(facts: &Facts) -> Verdict {
+    facts.each_card(None, |gpu, card| {
+        let loaded = facts.under_load(gpu);
+        let state = loaded
+            .unwrap_or(&facts.survey.at_rest)
+            .devices
+            .get(&gpu.address)
+            .cloned()
+            .unwrap_or_default();
+        let Some(slowdowns) = state.slowdowns() else {
+            return unreadable("its reasons for throttling");
+        };
+        let clock = state
+            .clock_mhz
+            .zip(card.max_clock_mhz)
+            .map(|(now, top)| format!(", at {now} of {top} MHz"));
+        let heat = state.celsius.map(|degrees| format!(", {degrees} C"));
+        let evidence =
+            slowdowns.join(" and ") + &clock.unwrap_or_default() + &heat.unwrap_or_default();
+        match (slowdowns.is_empty(), loaded) {
+            (true, Some(_)) => pass("not throttled under load"),
+            (true, None) => unknown("not throttled when idle; `busmark check` reads it under load"),
+            (false, Some(_)) => fail(evidence + ", under load"),
+            // A change of power state shows as a brief hardware slowdown.
+            (false, None) => warn(evidence),
+        }
+    })
+}
+
+pub(super) const POWER_LIMIT: Rule = Rule {
+    name: "power-limit",
+    wants: "No GPU's power or clock is capped below its default or its siblings'.",
+    consequence: "The GPU is slower than its model should be. It may be the site's policy.",
+    fix: "Restore the defaults, with `nvidia-smi -pl` and `nvidia-smi -rac`, or `rocm-smi --resetpoweroverdrive` and `rocm-smi -r`.",
+    needs_administrator: true,
+    scope: "Any GPU. AMD's deterministic clock, which `gpu-clock` is about, is no fault.",
+    judge: power_limit,
+};
+
+fn power_limit(facts: &Facts) -> Verdict {
+    facts.each_card(None, |gpu, card| {
+        if let Some(level @ ("low" | "manual" | "profile_min_sclk" | "profile_min_mclk")) =
+            card.performance_level.as_deref()
+        {
+            return warn(format!("its performance level is {level}"));
+        }
+        if let Some(mhz) = card.clock_cap_mhz {
+            return warn(format!("its clock is capped at {mhz} MHz"));
+        }
+        let (Some(limit), Some(default)) = (card.power_limit_watts, card.default_power_limit_watts)
+        else {
+            return unreadable("its power limit");
+        };
+        let restore = (gpu.gpu_vendor() == Some(Vendor::Nvidia))
+            .then(|| Change::command(&["nvidia-smi", "-i", &gpu.address, "-pl"], default, limit));
+        match facts.siblings(gpu).filter_map(|sibling| sibling.power_limit_watts).max() {
+            _ if limit < default => {
+                warn(format!("limited to {limit} of {default} W")).with_changes(restore)
+            }
+            Some(most) if limit < most => {
+                warn(format!("limited to {limit} W, and a sibling to {most} W"))
+            }
+            _ => pass(format!("may draw {limit} W")),
+        }
+    })
+}
+
+pub(super) const GPU_CLOCK: Rule = Rule {
+    name: "gpu-clock",
+    wants: "All AMD Instinct GPUs follow the same clock policy: automatic, or deterministic.",
+    consequence: "GPUs that run at different clocks wait for each other.",
+    fix: "Run `rocm-smi -r` for automatic clocks, or `rocm-smi --setperfdeterminism 1900` for steadier ones, which newer firmware does not need.",
+    needs_administrator: true,
+    scope: "AMD Instinct GPUs. The deterministic clock is optional, so `auto` passes.",
+    judge: gpu_clock,
+};
+
+fn gpu_clock(facts: &Facts) -> Verdict {
+    let level =
+        |gpu: &PciDevice| facts.survey.cards.get(&gpu.address)?.performance_level.as_deref();
+    let instincts = || facts.gpus().filter(|gpu| gpu.is_instinct());
+    facts.each("AMD Instinct GPU", instincts(), |gpu| {
+        let Some(own) = level(gpu) else { return unreadable("its performance level") };
+        let differs = instincts().filter_map(level).any(|other| other != own);
+        warn_if(
+            differs || !matches!(own, "auto" | "high" | "perf_determinism"),
+            format!("the clock policy is {own}"),
+        )
+    })
+}
+
+pub(super) const GPU_SHARING: Rule = Rule {
+    name: "gpu-sharing",
+    wants: "Each GPU is whole, and no other process is using it.",
+    consequence: "Rates are lower than a whole, idle GPU's, through no fault of the hardware.",
+    fix: "Wait for the other processes to end, or expect a partition's rates.",
+    needs_administrator: false,
+    scope: "The GPUs that this process can use, as they were before any load of ours. A container may hide other processes.",
+    judge: gpu_sharing,
+};
+
+fn gpu_sharing(facts: &Facts) -> Verdict {
+    facts.each_card(None, |gpu, card| match card.other_processes {
+        _ if facts.system.gpu_runtime.is_some() && facts.gpu_index(&gpu.address).is_none() => {
+            not_applicable("not visible to this process")
+        }
+        _ if !card.special_modes.is_empty() => {
+            warn(format!("runs in the mode {}", card.special_modes.join(", ")))
+        }
+        None => unreadable("its list of processes"),
+        Some(0) if facts.survey.platform.container => {
+            unknown("whole, but a container may hide its other users")
+        }
+        Some(0) => pass("whole and unused"),
+        Some(others) => warn(format!("other processes using it: {others}")),
+    })
+}
+
+pub(super) const DRIVER_FAULTS: Rule = Rule {
+    name: "driver-faults",
+    wants: "The kernel's log has no serious GPU fault from the last two hours.",
+    consequence: "A GPU that has faulted tends to do so again, and takes its job down.",
+    fix: "Read the fault in `dmesg`, look an Xid up in NVIDIA's catalogue, and drain the node and reset the GPU.",
+    needs_administrator: true,
+    scope: "Any GPU. Xid 48, 56-58, 62-65, 68, 69, 73, 74, 79-81, 92, 119 and 120 fail; other codes are mostly a program's fault, and pass. A reset by amdgpu warns. Ordinary users and containers often may not read the log.",
+    judge: driver_faults,
+};
+
+fn driver_faults(facts: &Facts) -> Verdict {
+    facts.each("GPU", facts.gpus(), |gpu| {
+        let Some(faults) = &facts.survey.process.driver_faults else {
+            return unreadable("the kernel's log");
+        };
+        let recent = faults.iter().filter(|fault| {
+            fault.pci_address == gpu.address && fault.seconds_ago <= FAULT_WINDOW_SECONDS
+        });
+        let judged = recent.filter_map(|fault| match (fault.xid, fault.seconds_ago / 60) {
+            (Some(xid), minutes) => {
+                SERIOUS_XIDS.contains(&xid).then(|| fail(format!("Xid {xid}, {minutes} min ago")))
+            }
+            (None, minutes) => Some(warn(format!("reset by its driver {minutes} min ago"))),
+        });
+        Verdict::worst(judged).unwrap_or_else(|| pass("no serious fault in two hours"))
+    })
+}

@@ -1,0 +1,129 @@
+//! The lists of nodes, GPUs, NICs and versions.
+
+use super::{nic_labels, node_label, or_unknown};
+use crate::render::grid::Grid;
+use crate::render::words::{paragraph, rate};
+use crate::system::System;
+use crate::system::survey::{Counter, Survey};
+use crate::units::approximate_size;
+
+/// Such as `0-15,32-47`.
+fn ranges(cpus: &[u32]) -> String {
+    let mut cpus = cpus.to_vec();
+    cpus.sort_unstable();
+    let range = |run: &[u32]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    cpus.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(range).collect::<Vec<_>>().join(",")
+}
+
+pub(super) fn nodes(system: &System, survey: &Survey) -> Vec<String> {
+    let mut grid =
+        Grid::new(7, ["", "node", "socket", "allowed CPUs", "memory", "nearest NICs", "distances"]);
+    for (index, node) in system.numa_nodes.iter().enumerate() {
+        let distances = survey.settings.node_distances.get(&node.id).into_iter().flatten();
+        grid.row([
+            format!("C{index}"),
+            node.id.to_string(),
+            survey.settings.socket_of_node.get(&node.id).map(u32::to_string).unwrap_or_default(),
+            if node.cpus.is_empty() { "none".into() } else { ranges(&node.cpus) },
+            or_unknown(node.total_bytes.map(approximate_size)),
+            nic_labels(&node.nearest_nics),
+            distances.map(u32::to_string).collect::<Vec<_>>().join(" "),
+        ]);
+    }
+    grid.lines()
+}
+
+pub(super) fn gpus(system: &System, survey: &Survey) -> Vec<String> {
+    let mut grid = Grid::new(
+        7,
+        ["", "address", "name", "arch", "VBIOS", "node", "NICs", "units", "memory", "PCIe GB/s"],
+    );
+    for (index, gpu) in system.gpus.iter().enumerate() {
+        grid.row([
+            format!("G{index}"),
+            gpu.pci_address.clone(),
+            gpu.name.clone(),
+            gpu.architecture.clone(),
+            or_unknown(survey.card(&gpu.pci_address).and_then(|card| card.firmware.get("vbios"))),
+            node_label(gpu.numa_node),
+            nic_labels(&gpu.nearest_nics),
+            gpu.compute_units.to_string(),
+            approximate_size(gpu.memory_bytes),
+            rate(gpu.pcie_gb_per_s),
+        ]);
+    }
+    match &system.no_gpu_reason {
+        _ if !system.gpus.is_empty() => grid.lines(),
+        Some(reason) => paragraph(2, &format!("none: {reason}")),
+        None => Vec::new(),
+    }
+}
+
+pub(super) fn nics(system: &System) -> Vec<String> {
+    let mut grid = Grid::new(
+        7,
+        ["", "name", "address", "node", "port", "state", "link layer", "Gb/s", "PCIe GB/s"],
+    );
+    for (index, nic) in system.nics.iter().enumerate() {
+        let no_port = nic.ports.is_empty().then(Default::default);
+        for port in nic.ports.iter().chain(&no_port) {
+            grid.row([
+                format!("I{index}"),
+                nic.name.clone(),
+                nic.pci_address.clone().unwrap_or("software".into()),
+                if nic.pci_address.is_some() { node_label(nic.numa_node) } else { "any".into() },
+                or_unknown(Some(port.number).filter(|&number| number > 0)),
+                or_unknown(port.state.as_ref()),
+                or_unknown(port.link_layer.as_ref()),
+                or_unknown(port.gbit_per_s),
+                rate(nic.pcie_gb_per_s),
+            ]);
+        }
+    }
+    if system.nics.is_empty() { Vec::new() } else { grid.lines() }
+}
+
+pub(super) fn gpu_links(system: &System, survey: &Survey) -> Vec<String> {
+    use Counter::*;
+    let counters =
+        [NvlinkReplays, NvlinkRecoveries, NvlinkCrcErrors, XgmiCorrected, XgmiUncorrected];
+    let header =
+        ["", "links up", "GB/s each", "GB/s in all"].into_iter().chain(counters.map(Counter::name));
+    let (mut grid, mut any) = (Grid::new(1, header), false);
+    for (index, gpu) in system.gpus.iter().enumerate() {
+        let live: Vec<_> =
+            survey.card(&gpu.pci_address).into_iter().flat_map(|card| card.live_links()).collect();
+        any |= !live.is_empty();
+        let rates = || live.iter().map(|link| link.gb_per_s);
+        let cells = [
+            format!("G{index}"),
+            live.len().to_string(),
+            rate(rates().flatten().reduce(f64::min)),
+            rate(rates().sum::<Option<f64>>().filter(|_| !live.is_empty())),
+        ];
+        let count = |counter| {
+            survey
+                .at_rest
+                .counter(&gpu.pci_address, counter)
+                .map(|n| n.to_string())
+                .unwrap_or_default()
+        };
+        grid.row(cells.into_iter().chain(counters.map(count)));
+    }
+    if any { grid.lines() } else { Vec::new() }
+}
+
+pub(super) fn versions(system: &System, survey: &Survey) -> Vec<String> {
+    let mut grid = Grid::new(2, ["", ""]);
+    system.gpu_runtime.iter().for_each(|runtime| grid.row(["GPU runtime", &runtime.version]));
+    survey.versions.iter().for_each(|(name, version)| grid.row([name, version]));
+    let firmware =
+        survey.cards.values().flat_map(|card| &card.firmware).filter(|(part, _)| *part != "vbios");
+    for (part, version) in firmware.collect::<std::collections::BTreeSet<_>>() {
+        grid.row([&format!("GPU firmware, {part}"), version]);
+    }
+    grid.lines().split_off(1)
+}

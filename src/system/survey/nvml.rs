@@ -1,0 +1,274 @@
+//! What NVIDIA's management library says. It is loaded at run time, and only asked, never told.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use nvml_wrapper::enum_wrappers::device::{Clock, EccCounter, MemoryError, TemperatureSensor};
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
+use nvml_wrapper_sys::bindings::{self as sys, field_id};
+use serde::{Deserialize, Serialize};
+
+use super::cards::{Card, Fabric, GpuLink};
+use super::sample::{Counter, Sample};
+use crate::system::pcie::Link;
+
+const SUCCESS: u32 = sys::nvmlReturn_enum_NVML_SUCCESS;
+const NOT_SUPPORTED: u32 = sys::nvmlReturn_enum_NVML_ERROR_NOT_SUPPORTED;
+const SWITCH: u32 = sys::nvmlIntNvLinkDeviceType_enum_NVML_NVLINK_DEVICE_TYPE_SWITCH;
+
+/// Calls a function that the wrapper lacks, if the library has it. Each `&mut` is an output.
+macro_rules! call {
+    ($device:expr, $function:ident $(, $argument:expr)*) => {
+        $device.nvml().lib().$function.as_ref().ok().map(|function| {
+            // SAFETY: the handle lives as long as the library, which is never unloaded, and the
+            // bindings' signature makes each output a pointer to the one value that is written.
+            unsafe { function($device.handle() $(, $argument)*) }
+        })
+    };
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Answers {
+    pub no_answer_reason: Option<String>,
+    pub versions: BTreeMap<String, String>,
+    pub cards: BTreeMap<String, Card>,
+    pub sample: Sample,
+}
+
+impl Answers {
+    pub(super) fn none(reason: String) -> Self {
+        Self { no_answer_reason: Some(reason), ..Self::default() }
+    }
+}
+
+fn library() -> &'static Result<Nvml, String> {
+    static NVML: OnceLock<Result<Nvml, String>> = OnceLock::new();
+    NVML.get_or_init(|| {
+        Nvml::init().map_err(|error| match error {
+            NvmlError::LibloadingError(_) => "libnvidia-ml.so.1 cannot be loaded".into(),
+            NvmlError::LibRmVersionMismatch => {
+                "NVML finds a driver/library version mismatch".into()
+            }
+            error => format!("NVML does not start: {error}"),
+        })
+    })
+}
+
+/// A GPU that this process may not open is left out.
+fn devices(nvml: &Nvml) -> impl Iterator<Item = (String, Device<'_>)> {
+    (0..nvml.device_count().unwrap_or(0)).filter_map(|index| {
+        let device = nvml.device_by_index(index).ok()?;
+        let pci = device.pci_info().ok()?;
+        let function = pci.bus_id.rsplit_once('.').map_or("0", |(_, function)| function);
+        Some((format!("{:04x}:{:02x}:{:02x}.{function}", pci.domain, pci.bus, pci.device), device))
+    })
+}
+
+pub(super) fn ask() -> Answers {
+    let nvml = match library() {
+        Ok(nvml) => nvml,
+        Err(reason) => return Answers::none(reason.clone()),
+    };
+    let versions =
+        [("NVIDIA driver", nvml.sys_driver_version()), ("NVML", nvml.sys_nvml_version())];
+    let confidential = is_confidential(nvml);
+    // Each answer is a trip to the card's firmware, so the cards are asked side by side.
+    let cards: BTreeMap<_, _> = std::thread::scope(|scope| {
+        let ask = |(address, device)| scope.spawn(move || (address, card(&device, confidential)));
+        let threads: Vec<_> = devices(nvml).map(ask).collect();
+        threads.into_iter().filter_map(|thread| thread.join().ok()).collect()
+    });
+    let sample =
+        sample(&cards.iter().map(|(a, card)| (a.clone(), link_count(card))).collect(), true);
+    Answers { no_answer_reason: None, versions: named(versions), cards, sample }
+}
+
+pub(super) fn link_count(card: &Card) -> u32 {
+    if card.live_links().next().is_some() { card.links.iter().flatten().count() as u32 } else { 0 }
+}
+
+fn named<const N: usize>(
+    answers: [(&str, Result<String, NvmlError>); N],
+) -> BTreeMap<String, String> {
+    answers.into_iter().filter_map(|(name, answer)| Some((name.into(), answer.ok()?))).collect()
+}
+
+fn is_confidential(nvml: &Nvml) -> bool {
+    let mut state =
+        sys::nvmlConfComputeSystemState_t { environment: 0, ccFeature: 0, devToolsMode: 0 };
+    let function = nvml.lib().nvmlSystemGetConfComputeState.as_ref();
+    // SAFETY: it writes one such structure.
+    function.is_ok_and(|get| unsafe { get(&mut state) } == SUCCESS) && state.ccFeature != 0
+}
+
+fn card(device: &Device, confidential: bool) -> Card {
+    let [mut corrected, mut uncorrected, mut pending, mut failed, mut virtualization] = [0; 5];
+    let rows = call!(
+        device,
+        nvmlDeviceGetRemappedRows,
+        &mut corrected,
+        &mut uncorrected,
+        &mut pending,
+        &mut failed
+    );
+    call!(device, nvmlDeviceGetVirtualizationMode, &mut virtualization);
+    let passed_through =
+        virtualization == sys::nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH;
+    let vgpu = virtualization == sys::nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_VGPU;
+    let mig = device.mig_mode().is_ok_and(|mode| mode.current == 1);
+    let modes = [("MIG", mig), ("vGPU", vgpu), ("confidential computing", confidential)];
+    let watts = |milliwatts: Result<u32, NvmlError>| milliwatts.ok().map(|power| power / 1000);
+    let default_clock = device.default_applications_clock(Clock::Graphics).unwrap_or(0);
+    Card {
+        name: device.name().ok(),
+        firmware: named([
+            ("vbios", device.vbios_version()),
+            ("inforom", device.info_rom_image_version()),
+            ("gsp", device.gsp_firmware_version()),
+        ]),
+        virtualized: passed_through || vgpu,
+        max_link: Link::new(device.max_pcie_link_gen().ok(), device.max_pcie_link_width().ok()),
+        memory_bytes: device.memory_info().ok().map(|memory| memory.total),
+        visible_memory_bytes: device.bar1_memory_info().ok().map(|bar| bar.total),
+        ecc: match device.is_ecc_enabled() {
+            Ok(mode) => Some(mode.currently_enabled),
+            Err(error) => matches!(error, NvmlError::NotSupported).then_some(false),
+        },
+        // Cards before Ampere retire pages in place of remapping rows.
+        repair_pending: match rows {
+            Some(SUCCESS) => pending != 0,
+            _ => device.are_pages_pending_retired().unwrap_or(false),
+        },
+        repair_failed: rows == Some(SUCCESS) && failed != 0,
+        power_limit_watts: watts(device.enforced_power_limit()),
+        default_power_limit_watts: watts(device.power_management_limit_default()),
+        max_clock_mhz: device.max_clock_info(Clock::SM).ok(),
+        clock_cap_mhz: device
+            .applications_clock(Clock::Graphics)
+            .ok()
+            .filter(|&mhz| mhz < default_clock),
+        other_processes: other_processes(device),
+        special_modes: modes
+            .into_iter()
+            .filter(|(_, on)| *on)
+            .map(|(mode, _)| mode.into())
+            .collect(),
+        fabric: fabric(device),
+        links: links(device),
+        ..Card::default()
+    }
+}
+
+fn other_processes(device: &Device) -> Option<u32> {
+    let processes = device.running_compute_processes().ok()?;
+    Some(processes.iter().filter(|process| process.pid != std::process::id()).count() as u32)
+}
+
+fn fabric(device: &Device) -> Option<Fabric> {
+    let mut info =
+        sys::nvmlGpuFabricInfo_t { clusterUuid: [0; 16], status: 0, cliqueId: 0, state: 0 };
+    // A driver without the call is older than the fabrics that it describes.
+    match call!(device, nvmlDeviceGetGpuFabricInfo, &mut info) {
+        Some(SUCCESS) => Some(Fabric { state: info.state.into(), status: info.status }),
+        Some(NOT_SUPPORTED) | None => Some(Fabric::default()),
+        Some(_) => None,
+    }
+}
+
+fn links(device: &Device) -> Option<Vec<GpuLink>> {
+    let mut links = Vec::new();
+    for index in 0..sys::NVML_NVLINK_MAX_LINKS {
+        let link = device.link_wrapper_for(index);
+        match link.is_active() {
+            Ok(false) => links.push(GpuLink::default()),
+            Ok(true) => {
+                let mut far_end = u32::MAX;
+                call!(device, nvmlDeviceGetNvLinkRemoteDeviceType, index, &mut far_end);
+                let peer = link.remote_pci_info().ok().filter(|_| far_end != SWITCH);
+                links.push(GpuLink {
+                    up: true,
+                    peer: peer.map(|pci| {
+                        format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device)
+                    }),
+                    to_switch: far_end == SWITCH,
+                    gb_per_s: None,
+                });
+            }
+            Err(NvmlError::NotSupported | NvmlError::InvalidArg) => links.push(GpuLink::default()),
+            Err(_) => return None,
+        }
+    }
+    let Some(first) = links.iter().position(|link| link.up) else { return Some(Vec::new()) };
+    links.truncate(links.iter().rposition(|link| link.up).map_or(0, |last| last + 1));
+    let speed = |field, link| sum_of_fields(device, field, link..link + 1).filter(|&mb| mb > 0);
+    let megabytes = speed(field_id::NVML_FI_DEV_NVLINK_GET_SPEED, first as u32)
+        .or_else(|| speed(field_id::NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON, 0));
+    for link in links.iter_mut().filter(|link| link.up) {
+        link.gb_per_s = megabytes.map(|megabytes| megabytes as f64 / 1e3);
+    }
+    Some(links)
+}
+
+/// The sum of a field over those of the links that have it.
+fn sum_of_fields(device: &Device, field: u32, links: std::ops::Range<u32>) -> Option<u64> {
+    let request = |link| sys::nvmlFieldValue_t {
+        fieldId: field,
+        scopeId: link,
+        timestamp: 0,
+        latencyUsec: 0,
+        valueType: 0,
+        nvmlReturn: NOT_SUPPORTED,
+        value: sys::nvmlValue_t { ullVal: 0 },
+    };
+    let mut values: Vec<_> = links.map(request).collect();
+    let get = device.nvml().lib().nvmlDeviceGetFieldValues.as_ref().ok()?;
+    // SAFETY: it fills in as many values as it is told there are.
+    let status = unsafe { get(device.handle(), values.len() as i32, values.as_mut_ptr()) };
+    let answered = values.iter().filter(|value| status == SUCCESS && value.nvmlReturn == SUCCESS);
+    let number = |value: &sys::nvmlFieldValue_t| {
+        // SAFETY: all eight bytes were initialised, and any bits are a valid integer.
+        let (narrow, wide) = unsafe { (value.value.uiVal, value.value.ullVal) };
+        let is_narrow = value.valueType == sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT;
+        if is_narrow { narrow.into() } else { wide }
+    };
+    answered.map(number).reduce(u64::saturating_add)
+}
+
+/// The changing values of these GPUs, each given with its number of NVLinks.
+pub(super) fn sample(gpus: &BTreeMap<String, u32>, with_counters: bool) -> Sample {
+    let mut sample = Sample::default();
+    let Some(Ok(nvml)) = (!gpus.is_empty()).then(library) else { return sample };
+    for (address, device) in devices(nvml) {
+        let Some(&links) = gpus.get(&address) else { continue };
+        let state = sample.devices.entry(address).or_default();
+        state.link =
+            Link::new(device.current_pcie_link_gen().ok(), device.current_pcie_link_width().ok());
+        state.clock_mhz = device.clock_info(Clock::SM).ok();
+        state.memory_clock_mhz = device.clock_info(Clock::Memory).ok();
+        state.celsius = device.temperature(TemperatureSensor::Gpu).ok();
+        let mut reasons = 0;
+        let status = call!(device, nvmlDeviceGetCurrentClocksEventReasons, &mut reasons)
+            .or_else(|| call!(device, nvmlDeviceGetCurrentClocksThrottleReasons, &mut reasons));
+        state.throttle_reasons = (status == Some(SUCCESS)).then_some(reasons);
+        if !with_counters {
+            continue;
+        }
+        let ecc = |kind| device.total_ecc_errors(kind, EccCounter::Volatile).ok();
+        state.count(Counter::PcieReplays, device.pcie_replay_counter().ok().map(u64::from));
+        state.count(Counter::EccCorrected, ecc(MemoryError::Corrected));
+        state.count(Counter::EccUncorrected, ecc(MemoryError::Uncorrected));
+        for (counter, field) in [
+            (Counter::NvlinkReplays, field_id::NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY),
+            (Counter::NvlinkRecoveries, field_id::NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY),
+            (Counter::NvlinkCrcErrors, field_id::NVML_FI_DEV_NVLINK_ERROR_DL_CRC),
+        ] {
+            state.count(
+                counter,
+                (links > 0).then(|| sum_of_fields(&device, field, 0..links)).flatten(),
+            );
+        }
+    }
+    sample
+}

@@ -75,7 +75,10 @@ pub(super) const CPU_GOVERNOR: Rule = Rule {
 
 fn cpu_governor(facts: &Facts) -> Verdict {
     let judge = |FrequencyPolicies { governor, preference, policies }: &FrequencyPolicies| {
-        let Some(governor) = governor else { return unreadable("a CPU's governor") };
+        let is_name = |name: &&String| name.chars().all(|c| c.is_ascii_lowercase() || c == '_');
+        let Some(governor) = governor.as_ref().filter(is_name) else {
+            return unreadable("a CPU's governor");
+        };
         let is_fast = governor == "performance" || preference.as_deref() == Some("performance");
         let preference =
             preference.as_ref().map(|p| format!(", with the preference {p}")).unwrap_or_default();

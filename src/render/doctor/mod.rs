@@ -29,11 +29,23 @@ pub(super) fn finding(finding: &Finding) -> Vec<String> {
     lines
 }
 
+/// Rules that are unknown for the same reason, such as the lack of root, share a line.
+fn by_reason<'a>(findings: impl Iterator<Item = &'a Finding>) -> Vec<Finding> {
+    let mut groups: Vec<Finding> = Vec::new();
+    for finding in findings {
+        match groups.iter_mut().find(|group| group.evidence == finding.evidence) {
+            Some(group) => group.rule += &format!(", {}", finding.rule),
+            None => groups.push(finding.clone()),
+        }
+    }
+    groups
+}
+
 pub(super) fn lines(report: &Report) -> Vec<String> {
     let with = |status| report.findings.iter().filter(move |finding| finding.status == status);
     let mut blocks = vec![vec![super::topo::heading(&report.system)]];
     blocks.extend(with(Fail).chain(with(Warn)).map(finding));
-    blocks.push(with(Unknown).flat_map(finding).collect());
+    blocks.push(by_reason(with(Unknown)).iter().flat_map(finding).collect());
     let passed: Vec<_> = with(Pass).map(|finding| finding.rule.as_str()).collect();
     if report.options.contains_key("all") {
         blocks.extend([Pass, NotApplicable].map(|status| with(status).flat_map(finding).collect()));

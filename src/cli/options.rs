@@ -5,14 +5,15 @@ use std::time::Duration;
 use clap::{Args, value_parser};
 
 use super::progress::Progress;
+use super::queues::{self, Raised};
 use crate::engine::{Length, Settings, Verify};
 use crate::error::Result;
 use crate::integrity::UserPattern;
-use crate::plan::{CacheHint, Tuning, WaveOrder};
+use crate::plan::{CacheHint, CuMask, Tuning, WaveOrder};
 use crate::report::Report;
-use crate::runner::Session;
+use crate::runner::{Planner, Session, Size};
 use crate::system::System;
-use crate::units::{parse_duration, parse_size};
+use crate::units::{SizeRange, parse_duration, parse_size};
 
 const MAX_ITERATIONS: u64 = 1 << 40;
 const MAX_LOGICAL_GPUS: usize = 256;
@@ -88,28 +89,67 @@ pub(super) struct GpuOptions {
 #[derive(Clone, Debug)]
 pub(super) struct GpuList(Vec<u32>);
 
-fn parse_gpus(text: &str) -> Result<GpuList, String> {
-    let mut gpus = Vec::new();
+/// Such as `0,2-5`, with at most `most` numbers.
+fn parse_numbers(text: &str, most: usize) -> Result<Vec<u32>, String> {
+    let mut numbers = Vec::new();
     for item in text.split(',') {
         let (first, last) = item.split_once("..").or(item.split_once('-')).unwrap_or((item, item));
         let range = || Some(first.trim().parse::<u32>().ok()?..=last.trim().parse().ok()?);
         let range = range().filter(|range| !range.is_empty());
-        let range = range.ok_or(format!("{item:?} is no GPU number or range, such as 2 or 0-3"))?;
-        gpus.extend(range.take(MAX_LOGICAL_GPUS + 1));
-        if gpus.len() > MAX_LOGICAL_GPUS {
-            return Err(format!("the limit is {MAX_LOGICAL_GPUS} GPUs"));
+        let range = range.ok_or(format!("{item:?} is no number or range, such as 2 or 0-3"))?;
+        numbers.extend(range.take(most + 1));
+        if numbers.len() > most {
+            return Err(format!("the list is over the limit of {most} numbers"));
         }
     }
-    Ok(GpuList(gpus))
+    Ok(numbers)
+}
+
+fn parse_gpus(text: &str) -> Result<GpuList, String> {
+    parse_numbers(text, MAX_LOGICAL_GPUS).map(GpuList)
+}
+
+fn parse_cu_mask(text: &str) -> Result<CuMask, String> {
+    parse_numbers(text, 1024).and_then(CuMask::of)
 }
 
 impl GpuOptions {
     pub(super) fn discover(&self) -> Result<System> {
-        let mut system = System::discover();
+        self.select(System::discover())
+    }
+
+    fn select(&self, mut system: System) -> Result<System> {
         if let Some(GpuList(chosen)) = &self.gpus {
             system.select_gpus(chosen)?;
         }
         Ok(system)
+    }
+
+    /// Gives the process the hardware queues that a plan needs. It must come before `discover`.
+    pub(super) fn raise_queues(&self, size: Size, planner: Planner) -> Raised {
+        let named = self.gpus.iter().flat_map(|list| &list.0).max();
+        let count = named.map_or(0, |&last| last.min(MAX_LOGICAL_GPUS as u32) + 1);
+        let bytes = size.range().last;
+        // A plan that fails here is planned again for the real host, which reports why.
+        let needed = self.select(queues::typical_node(count)).and_then(|system| {
+            let tests = planner(&system, SizeRange { first: bytes, last: bytes })?;
+            Ok(queues::needed(&tests, &system))
+        });
+        queues::raise_to(needed.unwrap_or(0))
+    }
+
+    /// Starts the GPU runtime as a plan needs it, and checks the plan against this host.
+    pub(super) fn session(
+        &self,
+        command: &str,
+        settings: Settings,
+        size: Size,
+        planner: Planner,
+    ) -> Result<Session> {
+        let raised = self.raise_queues(size, planner);
+        let mut session = Session::plan(command, self.discover()?, settings, size, planner)?;
+        raised.mention(&mut session.report);
+        Ok(session)
     }
 }
 
@@ -144,6 +184,10 @@ pub(super) struct TuningOptions {
     #[arg(long, value_enum, ignore_case = true, value_name = "ORDER")]
     wave_order: Option<WaveOrder>,
 
+    /// G on AMD: use only these compute units, such as 0-15,32
+    #[arg(long, value_name = "LIST", value_parser = parse_cu_mask)]
+    cu_mask: Option<CuMask>,
+
     /// G: run all of a GPU's kernel transfers in one launch, rather than on a stream each
     #[arg(long)]
     single_launch: bool,
@@ -163,6 +207,7 @@ impl TuningOptions {
             block_size: self.block_size,
             word_size: self.word_size,
             wave_order: self.wave_order,
+            cu_mask: self.cu_mask,
             single_launch: self.single_launch,
             chunk_bytes: self.chunk,
             ..Tuning::default()

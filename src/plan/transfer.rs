@@ -18,10 +18,11 @@ pub(crate) enum MemoryKind {
     UncachedDevice,
     Managed,
     Storage,
+    WriteCombined,
 }
 
 impl MemoryKind {
-    const TABLE: [(Self, char, &'static str); 11] = [
+    const TABLE: [(Self, char, &'static str); 12] = [
         (Self::Pinned, 'C', "pinned host memory"),
         (Self::NearestPinned, 'P', "pinned host memory nearest a GPU"),
         (Self::Coherent, 'B', "coherent pinned host memory"),
@@ -33,6 +34,7 @@ impl MemoryKind {
         (Self::UncachedDevice, 'U', "uncached device memory"),
         (Self::Managed, 'M', "managed memory"),
         (Self::Storage, 'S', "storage"),
+        (Self::WriteCombined, 'W', "write-combined pinned host memory"),
     ];
 
     pub(crate) fn from_letter(letter: char) -> Option<Self> {
@@ -177,6 +179,29 @@ impl Transfer {
     ) -> Self {
         let route = Route { sources: sources.to_vec(), mover, destinations: destinations.to_vec() };
         Self { route, workers: None, bytes, pong: None, tuning: Tuning::default() }
+    }
+
+    /// Its route, and in a ping-pong the way back.
+    pub(crate) fn routes(&self) -> impl Iterator<Item = &Route> + Clone {
+        [&self.route].into_iter().chain(self.pong.as_ref().map(|pong| &pong.route))
+    }
+
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &Location> + Clone {
+        self.routes().flat_map(|route| &route.sources)
+    }
+
+    pub(crate) fn destinations(&self) -> impl Iterator<Item = &Location> + Clone {
+        self.routes().flat_map(|route| &route.destinations)
+    }
+
+    /// One for each of its buffers.
+    pub(crate) fn locations(&self) -> impl Iterator<Item = &Location> + Clone {
+        self.sources().chain(self.destinations())
+    }
+
+    /// Whether it gives the time of one access rather than a rate.
+    pub(crate) fn is_latency(&self) -> bool {
+        self.pong.is_some() || self.tuning.chase
     }
 }
 

@@ -4,6 +4,7 @@ mod csv;
 mod doctor;
 mod grid;
 mod peak;
+mod preset;
 mod topo;
 mod transfers;
 mod words;
@@ -49,6 +50,7 @@ fn table(report: &Report) -> String {
     let lines = match report.command.as_str() {
         "topo" => topo::lines(report),
         "doctor" => doctor::lines(report),
+        "preset" => preset::lines(report),
         "peak" => peak::lines(report),
         _ => transfers::lines(report),
     };

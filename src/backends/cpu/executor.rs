@@ -20,12 +20,6 @@ use crate::system::System;
 /// A thread with less to do adds more skew than speed.
 const LEAST_BYTES_PER_THREAD: u64 = 16 << 10;
 
-pub(super) fn experiment() -> (usize, usize) {
-    static V: std::sync::OnceLock<(usize, usize)> = std::sync::OnceLock::new();
-    let get = |n, d| std::env::var(n).ok().and_then(|v| v.parse().ok()).unwrap_or(d);
-    *V.get_or_init(|| (get("X_WAYS", 2), get("X_DIST", 2048)))
-}
-
 /// An executor for each job. Jobs on one node get different CPUs while there are enough.
 pub(crate) fn executors(jobs: &[&Job], system: &System) -> Result<Vec<Box<dyn Executor>>> {
     let mut by_node: HashMap<u32, Vec<&Job>> = HashMap::new();
@@ -49,8 +43,11 @@ pub(crate) fn executors(jobs: &[&Job], system: &System) -> Result<Vec<Box<dyn Ex
         for job in jobs {
             let cpus: Vec<_> = cpus.by_ref().take(threads(job) as usize).collect();
             let gate = GatedTeam::new(Team::pinned(&cpus)?);
-            executors
-                .push(Box::new(CpuExecutor { work: Arc::new(Work::new(job, from_memory)?), gate }));
+            executors.push(Box::new(CpuExecutor {
+                work: Arc::new(Work::new(job, from_memory)?),
+                gate,
+                content: Content::new(0, 0, 0),
+            }));
         }
     }
     Ok(executors)
@@ -59,6 +56,7 @@ pub(crate) fn executors(jobs: &[&Job], system: &System) -> Result<Vec<Box<dyn Ex
 struct CpuExecutor {
     work: Arc<Work>,
     gate: GatedTeam,
+    content: Content,
 }
 
 struct Work {
@@ -153,9 +151,14 @@ impl Executor for CpuExecutor {
         vec![Shape::new(&self.work.job, Some(self.gate.team.len() as u32), details)]
     }
 
-    fn arm(&mut self, contents: &[Content]) -> Result<()> {
+    fn prepare(&mut self, contents: &[Content]) -> Result<()> {
+        self.content = contents[self.work.job.index].clone();
+        Ok(())
+    }
+
+    fn arm(&mut self) -> Result<()> {
         let (work, workers) = (self.work.clone(), self.gate.team.len());
-        let written = Image::plain(contents[work.job.index].clone(), work.job.payload.clone());
+        let written = Image::plain(self.content.clone(), work.job.payload.clone());
         self.gate.arm(move |worker, cancelled| {
             Ok(work.run(share(&work.job.payload, worker, workers), &written, cancelled))
         });

@@ -24,6 +24,7 @@ const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: c_int = 76;
 const CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY: c_int = 83;
 const CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED: c_int = 86;
 const CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: c_int = 97;
+const CU_MEMHOSTALLOC_WRITECOMBINED: c_uint = 4;
 const CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: c_int = 8;
 
 functions!(Cuda {
@@ -38,6 +39,7 @@ functions!(Cuda {
 impl Cuda {
     pub(super) const LOADER: Loader = Loader {
         names: &["libcuda.so.1"],
+        folders: Vec::new,
         column: 0,
         dialect: |library| Ok(Box::new(Self::bind(library, 0)?)),
     };
@@ -48,15 +50,11 @@ impl Dialect for Cuda {
         Vendor::Nvidia
     }
 
-    fn queue_limit(&self) -> (&'static str, u32) {
-        ("CUDA_DEVICE_MAX_CONNECTIONS", 8)
-    }
-
     fn error_name(&self, code: Code) -> Option<String> {
         /// The SDK's stub answers every call with this, the one for names included.
         const CUDA_ERROR_STUB_LIBRARY: Code = 34;
         if code == CUDA_ERROR_STUB_LIBRARY {
-            return Some("CUDA_ERROR_STUB_LIBRARY".into());
+            return Some("CUDA_ERROR_STUB_LIBRARY: it is the SDK's stub, not the driver".into());
         }
         let mut name = std::ptr::null();
         // SAFETY: it writes one pointer, to a static string or null.
@@ -127,11 +125,19 @@ impl Dialect for Cuda {
         unsafe { (self.set_function_attribute)(function, attribute, bytes as c_int) }
     }
 
-    fn host_flags(&self, _: MemoryKind) -> Option<c_uint> {
-        None
+    fn host_flags(&self, kind: MemoryKind) -> Option<c_uint> {
+        (kind == MemoryKind::WriteCombined).then_some(CU_MEMHOSTALLOC_WRITECOMBINED)
     }
 
     fn allocate_special(&self, _: MemoryKind, _: usize, _: &mut u64) -> Option<Code> {
+        None
+    }
+
+    fn event_flags(&self) -> c_uint {
+        0
+    }
+
+    fn create_masked_stream(&self, _: &[u32], _: &mut Handle) -> Option<Code> {
         None
     }
 

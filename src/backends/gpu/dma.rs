@@ -34,10 +34,12 @@ impl Copies {
 
     fn transfer(&self, stream: &Stream, destination: usize, offset: u64, bytes: u64) -> Result<()> {
         let to = address(&*self.job.destinations[destination]) + offset;
+        // Pageable memory is staged however the runtime sees fit.
+        let by_engine = self.job.buffers().all(|memory| memory.device_address().is_some());
         // SAFETY: callers keep within the job's buffers, which outlive the stream's work.
         unsafe {
             match self.job.sources.first() {
-                Some(source) => stream.copy(to, address(&**source) + offset, bytes, true),
+                Some(source) => stream.copy(to, address(&**source) + offset, bytes, by_engine),
                 None => stream.set_words(to, self.word, bytes),
             }
         }
@@ -65,15 +67,6 @@ impl Task for Copies {
         Ok(())
     }
 
-    /// An event goes to whichever engine its stream used last. After a tiny copy on the same
-    /// route, the start is recorded when the copy engine takes this job up, not when it is queued.
-    fn lead_in(&self, stream: &Stream) -> Result<()> {
-        if std::env::var("X_NO_LEAD").is_ok() {
-            return Ok(());
-        }
-        self.transfer(stream, 0, self.job.extent, Job::SCRATCH_BYTES)
-    }
-
     fn enqueue(&self, stream: &Stream, operation: u64) -> Result<()> {
         let destination = operation / self.chunks() % self.job.destinations.len() as u64;
         let offset = self.job.payload.start + operation % self.chunks() * self.chunk_bytes;
@@ -86,7 +79,7 @@ impl Task for Copies {
     }
 
     fn outcomes(&self, Timing { start, end, .. }: Timing) -> Result<Vec<Outcome>> {
-        Ok(vec![Outcome { job: self.job.index, start, end, checksum: None }])
+        Ok(vec![Outcome { job: self.job.index, start, end, ..Outcome::default() }])
     }
 }
 
@@ -111,7 +104,11 @@ impl Executor for PageableCopy {
         self.work.1.shapes()
     }
 
-    fn arm(&mut self, _: &[Content]) -> Result<()> {
+    fn prepare(&mut self, _: &[Content]) -> Result<()> {
+        Ok(())
+    }
+
+    fn arm(&mut self) -> Result<()> {
         let work = self.work.clone();
         self.gate.arm(move |_, cancelled| {
             let (stream, copies) = &*work;

@@ -9,7 +9,7 @@ const ACS_MASK: &str = "002c";
 const NIC_READ_REQUEST: u32 = 4096;
 
 fn needs_root() -> Verdict {
-    unknown("only the host's root can read the PCIe registers")
+    unknown("the PCIe registers cannot be read, which takes the host's root")
 }
 
 fn set_register(device: &PciDevice, register: &str, mask: &str, wanted: u32, was: u32) -> Change {

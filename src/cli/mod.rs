@@ -1,5 +1,6 @@
 //! Arguments in, exit status out.
 
+mod doctor;
 mod options;
 mod output;
 mod overview;
@@ -8,6 +9,7 @@ mod preset;
 mod progress;
 mod queues;
 mod run;
+mod topo;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -37,6 +39,8 @@ struct Cli {
 enum Command {
     Run(run::Arguments),
     Peak(peak::Arguments),
+    Doctor(doctor::Arguments),
+    Topo(topo::Arguments),
     Preset(preset::Arguments),
 }
 
@@ -45,6 +49,8 @@ impl Cli {
         match self.command {
             None => overview::execute(),
             Some(Command::Run(arguments)) => arguments.execute(),
+            Some(Command::Topo(arguments)) => arguments.execute(),
+            Some(Command::Doctor(arguments)) => arguments.execute(),
             Some(Command::Preset(arguments)) => arguments.execute(),
             Some(Command::Peak(arguments)) => arguments.execute(),
         }

@@ -24,6 +24,7 @@ mod integrity;
 mod interrupt;
 mod judge;
 mod plan;
+mod ranks;
 mod render;
 pub mod report;
 mod runner;

@@ -4,6 +4,7 @@
 pub(crate) mod cpu;
 pub(crate) mod gpu;
 mod hardware;
+pub(crate) mod transport;
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -4,6 +4,7 @@ mod options;
 mod output;
 mod overview;
 mod peak;
+mod pipe;
 mod progress;
 mod run;
 
@@ -35,6 +36,7 @@ struct Cli {
 enum Command {
     Run(run::Arguments),
     Peak(peak::Arguments),
+    Pipe(pipe::Arguments),
 }
 
 impl Cli {
@@ -42,6 +44,7 @@ impl Cli {
         match self.command {
             None => overview::execute(),
             Some(Command::Run(arguments)) => arguments.execute(),
+            Some(Command::Pipe(arguments)) => arguments.execute(),
             Some(Command::Peak(arguments)) => arguments.execute(),
         }
     }

@@ -3,6 +3,7 @@
 mod caches;
 pub(crate) mod limits;
 mod notes;
+pub(crate) mod pipe;
 pub(crate) mod rating;
 mod serialized;
 #[cfg(test)]

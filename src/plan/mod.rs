@@ -3,6 +3,7 @@
 pub(crate) mod checks;
 pub(crate) mod language;
 pub(crate) mod peak;
+pub(crate) mod pipe;
 mod transfer;
 mod tuning;
 

@@ -3,6 +3,7 @@
 mod csv;
 mod grid;
 mod peak;
+mod pipe;
 mod transfers;
 mod words;
 
@@ -43,6 +44,7 @@ impl Report {
 
 fn table(report: &Report) -> String {
     let lines = match report.command.as_str() {
+        "pipe" => pipe::lines(report),
         "peak" => peak::lines(report),
         _ => transfers::lines(report),
     };

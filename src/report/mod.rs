@@ -4,6 +4,8 @@
 //! its default.
 
 mod fault;
+mod pipe;
+mod ranks;
 mod rating;
 mod status;
 mod test;
@@ -14,6 +16,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use fault::{Fault, FaultKind};
+pub use pipe::*;
+pub use ranks::*;
 pub use rating::Rating;
 pub use status::Status;
 pub use test::{HostPages, Limit, Percentiles, Place, Test, Transfer};
@@ -59,6 +63,12 @@ pub struct Report {
     /// For `peak`: the user's own kernel, against the attainable peak.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rating: Option<Rating>,
+    /// With several ranks: each one, with its own status.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ranks: Vec<Rank>,
+    /// For `pipe`: what each transport came to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pipe: Option<Pipe>,
 }
 
 impl Report {

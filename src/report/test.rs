@@ -28,6 +28,9 @@ pub struct Test {
     /// Its cell in a matrix or its point on a curve.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub place: Option<Place>,
+    /// For `pipe`: how the messages of this size went.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub messages: Option<super::Messages>,
     /// The timed iterations that finished.
     pub iterations: u64,
     /// The median time from the common release to the end of the last transfer.

@@ -1,6 +1,7 @@
 //! Runs a plan's tests in turn, and keeps what it has when one fails or a signal comes.
 
 pub(crate) mod peak;
+pub(crate) mod pipe;
 pub(crate) mod script;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,0 +1,1 @@
+//! What a ladder of message sizes comes to.

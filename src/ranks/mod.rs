@@ -1,0 +1,1 @@
+//! Control between processes: who is there, barrier and gather.

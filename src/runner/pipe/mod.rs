@@ -1,0 +1,1 @@
+//! Runs the ladder of `busmark pipe`.

@@ -3,6 +3,8 @@
 pub(crate) mod peak;
 pub(crate) mod pipe;
 pub(crate) mod script;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -21,6 +21,7 @@ pub(crate) enum Pages {
 pub(crate) struct Mapping {
     address: usize,
     length: usize,
+    huge: bool,
 }
 
 impl Mapping {
@@ -35,13 +36,37 @@ impl Mapping {
         let slack = alignment - page_bytes();
         let start = map(0, length + slack, 0).map_err(failed)?;
         let address = start.next_multiple_of(alignment);
-        drop(Self { address: start, length: address - start });
-        drop(Self { address: address + length, length: slack - (address - start) });
-        if huge {
-            // SAFETY: our own mapping. Without huge pages the advice fails, which is harmless.
-            unsafe { libc::madvise(address as *mut _, length, libc::MADV_HUGEPAGE) };
+        drop(Self { address: start, length: address - start, huge });
+        drop(Self { address: address + length, length: slack - (address - start), huge });
+        let mapping = Self { address, length, huge };
+        mapping.advise();
+        Ok(mapping)
+    }
+
+    /// Gives the pages of the first `bytes` back to the kernel, and maps untouched ones at the
+    /// same address and length. Only if another thread takes that address meanwhile does it move.
+    pub(crate) fn remap(&mut self, bytes: usize) -> Result<()> {
+        let (address, length, huge) = (self.address, self.length, self.huge);
+        let front = bytes.next_multiple_of(if huge { HUGE_PAGE_BYTES } else { page_bytes() });
+        let front = front.min(length);
+        drop(Self { address, length: front, huge });
+        match map(address, front, libc::MAP_FIXED_NOREPLACE) {
+            Ok(start) if start == address => self.advise(),
+            elsewhere => {
+                // A kernel that does not know the flag takes the address as a hint.
+                drop(elsewhere.map(|address| Self { address, length: front, huge }));
+                (self.address, self.length) = (address + front, length - front);
+                *self = Self::new(length as u64, if huge { Pages::Huge } else { Pages::Ordinary })?;
+            }
         }
-        Ok(Self { address, length })
+        Ok(())
+    }
+
+    fn advise(&self) {
+        if self.huge {
+            // SAFETY: our own mapping. Without huge pages the advice fails, which is harmless.
+            unsafe { libc::madvise(self.as_ptr().cast(), self.length, libc::MADV_HUGEPAGE) };
+        }
     }
 
     pub(crate) fn as_ptr(&self) -> *mut u8 {
@@ -75,4 +100,19 @@ fn map(address: usize, length: usize, flags: libc::c_int) -> io::Result<usize> {
 pub(super) fn page_bytes() -> usize {
     // SAFETY: a plain query.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn remapping_drops_the_pages() {
+        let mut mapping = Mapping::new(4 << 20, Pages::Huge).unwrap();
+        // SAFETY: within the mapping.
+        unsafe { mapping.as_ptr().add(5).write(1) };
+        mapping.remap(6).unwrap();
+        // SAFETY: within the mapping.
+        assert_eq!((unsafe { mapping.as_ptr().add(5).read() }, mapping.len()), (0, 4 << 20));
+    }
 }

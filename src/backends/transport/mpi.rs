@@ -1,0 +1,126 @@
+//! Point-to-point messages through the site's own MPI.
+
+use std::collections::VecDeque;
+
+use super::{Halt, Kind, Moved, Setup, Span, Transport};
+use crate::error::{Error, Result};
+use crate::plan::pipe::{MpiForm, Plan};
+use crate::ranks::mpi::{Fit, Handle, MAX_MESSAGE_BYTES, Mpi, Tag};
+
+pub(super) const KIND: Kind =
+    Kind { name: "mpi", flags: &["mpi-form"], check_plan, check_pair, open };
+
+fn no_launcher() -> Error {
+    Error::input("--transport mpi needs a launcher: mpirun -np 2 busmark pipe, or srun")
+}
+
+fn check_plan(plan: &Plan, launched: bool) -> Result<()> {
+    if plan.largest_size() > MAX_MESSAGE_BYTES {
+        return Err(Error::input(format!(
+            "--size reaches {} bytes, and the limit for an MPI message is {MAX_MESSAGE_BYTES}",
+            plan.largest_size()
+        )));
+    }
+    if launched { Ok(()) } else { Err(no_launcher()) }
+}
+
+fn check_pair(setup: &Setup) -> Result<()> {
+    let mpi = setup.ranks.mpi().ok_or_else(no_launcher)?;
+    match setup.plan.memory.zip(setup.gpu) {
+        Some((memory, gpu)) if !mpi.library.takes_gpu_memory(gpu.vendor) => {
+            Err(Error::input(format!(
+                "--memory {memory}: {} does not say that it is GPU-aware, and would crash on a \
+                 GPU's memory; name one that is with --mpi-lib",
+                mpi.description.path
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+struct PointToPoint {
+    mpi: &'static Mpi,
+    partner: u32,
+    source: i32,
+    synchronous: bool,
+    preposts: bool,
+    posted: VecDeque<Handle>,
+}
+
+fn open(setup: &Setup) -> Result<Box<dyn Transport>> {
+    let mpi = setup.ranks.mpi().ok_or_else(no_launcher)?;
+    let uses = |form| setup.plan.mpi_forms.contains(&form);
+    Ok(Box::new(PointToPoint {
+        mpi,
+        partner: setup.partner,
+        source: if uses(MpiForm::AnySource) {
+            mpi.library.any_source
+        } else {
+            setup.partner as i32
+        },
+        synchronous: uses(MpiForm::Synchronous),
+        preposts: uses(MpiForm::Preposted),
+        posted: VecDeque::with_capacity(2),
+    }))
+}
+
+fn arrival(fit: Result<Fit>) -> Moved {
+    if fit? == Fit::Within { Ok(()) } else { Err(Halt::TooLong) }
+}
+
+impl PointToPoint {
+    /// # Safety
+    /// As for [`Transport::expect`].
+    unsafe fn post(&mut self, into: Span) -> Moved {
+        // SAFETY: the caller vouches for the span, and `check_plan` for its length.
+        let request =
+            unsafe { self.mpi.post_receive(into.address, into.length, self.source, Tag::Data) };
+        self.posted.push_back(request?);
+        Ok(())
+    }
+}
+
+impl Transport for PointToPoint {
+    unsafe fn expect(&mut self, into: Span) -> Moved {
+        // SAFETY: the caller vouches for the span.
+        if self.preposts { unsafe { self.post(into) } } else { Ok(()) }
+    }
+
+    unsafe fn send(&mut self, from: Span) -> Moved {
+        let buffer = (from.address.cast_const(), from.length);
+        // SAFETY: the caller vouches for the span, and `check_plan` for its length.
+        Ok(unsafe { self.mpi.send(buffer, self.partner, Tag::Data, self.synchronous) }?)
+    }
+
+    unsafe fn receive(&mut self, into: Span) -> Moved {
+        // SAFETY: a queued request is pending; otherwise as in `send`.
+        arrival(unsafe {
+            match self.posted.pop_front() {
+                Some(request) => self.mpi.wait(request),
+                None => self.mpi.receive(into.address, into.length, self.source, Tag::Data),
+            }
+        })
+    }
+
+    unsafe fn exchange(&mut self, from: Span, into: Span) -> Moved {
+        // SAFETY: the caller vouches for the spans.
+        unsafe {
+            if !self.preposts {
+                self.post(into)?;
+            }
+            self.send(from)?;
+            self.receive(into)
+        }
+    }
+
+    fn signal(&mut self) -> Moved {
+        // SAFETY: no byte is read.
+        Ok(unsafe { self.mpi.send((&0, 0), self.partner, Tag::Signal, false) }?)
+    }
+
+    fn await_signal(&mut self) -> Moved {
+        // SAFETY: no byte is written. That one came is all that a signal tells.
+        unsafe { self.mpi.receive(&mut 0, 0, self.partner as i32, Tag::Signal) }?;
+        Ok(())
+    }
+}

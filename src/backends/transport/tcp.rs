@@ -1,0 +1,126 @@
+//! A TCP connection that carries bare payload, and signals between laps.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::time::Duration;
+
+use socket2::SockRef;
+
+use super::wait::Wait;
+use super::{Halt, Kind, Moved, Setup, Span, Transport, refuse_gpu_memory};
+use crate::error::{Error, Result};
+use crate::ranks::tcp::{is_transient, wait_for};
+use crate::ranks::{GLANCE, Ranks};
+
+pub(super) const KIND: Kind = Kind {
+    name: "tcp",
+    flags: &["socket-buffer"],
+    check_plan: |plan, _| refuse_gpu_memory(plan, "a tcp socket cannot take a GPU's memory"),
+    check_pair: |_| Ok(()),
+    open,
+};
+
+const EAGERNESS: Duration = Duration::from_micros(500);
+/// Signals count up from here, so that a stream that has lost or gained bytes is noticed.
+const FIRST_SIGNAL: u64 = u64::from_le_bytes(*b"signal..");
+
+struct Tcp {
+    stream: TcpStream,
+    ranks: Ranks,
+    signal_to_send: u64,
+    signal_to_hear: u64,
+    has_fixed_buffers: bool,
+}
+
+fn open(setup: &Setup) -> Result<Box<dyn Transport>> {
+    let stream = setup.ranks.connect_pair(setup.partner)?;
+    if let Some(bytes) = setup.plan.socket_buffer {
+        let (socket, bytes) = (SockRef::from(&stream), bytes as usize);
+        let set = socket.set_send_buffer_size(bytes).and(socket.set_recv_buffer_size(bytes));
+        set.map_err(|error| Error::failed(format!("cannot set --socket-buffer: {error}")))?;
+    }
+    Ok(Box::new(Tcp {
+        stream,
+        ranks: setup.ranks.clone(),
+        signal_to_send: FIRST_SIGNAL,
+        signal_to_hear: FIRST_SIGNAL,
+        has_fixed_buffers: setup.plan.socket_buffer.is_some(),
+    }))
+}
+
+/// The bytes that one call moved.
+fn progress(result: io::Result<usize>) -> Result<usize, Halt> {
+    match result {
+        Ok(0) => Err(Halt::Broken("the data connection was closed".into())),
+        Ok(count) => Ok(count),
+        Err(error) if is_transient(&error) => Ok(0),
+        Err(error) => Err(Halt::Broken(format!("the data connection failed: {error}"))),
+    }
+}
+
+impl Tcp {
+    fn pump(&self, mut from: &[u8], mut into: &mut [u8]) -> Moved {
+        let (mut stream, mut wait) = (&self.stream, Wait::default());
+        while !from.is_empty() || !into.is_empty() {
+            let sent = if from.is_empty() { 0 } else { progress(stream.write(from))? };
+            let received = if into.is_empty() { 0 } else { progress(stream.read(into))? };
+            (from, into) = (&from[sent..], &mut into[received..]);
+            if sent + received > 0 {
+                wait = Wait::default();
+                continue;
+            }
+            let events = if from.is_empty() { 0 } else { libc::POLLOUT }
+                | if into.is_empty() { 0 } else { libc::POLLIN };
+            wait.pause(&self.ranks, EAGERNESS, || drop(wait_for(&[stream], events, GLANCE)))?;
+        }
+        Ok(())
+    }
+}
+
+impl Transport for Tcp {
+    unsafe fn send(&mut self, from: Span) -> Moved {
+        // SAFETY: the caller vouches for the span, and `check_plan` for its being the host's.
+        self.pump(unsafe { from.bytes() }, &mut [])
+    }
+
+    unsafe fn receive(&mut self, into: Span) -> Moved {
+        // SAFETY: as in `send`.
+        self.pump(&[], unsafe { into.bytes() })
+    }
+
+    unsafe fn exchange(&mut self, from: Span, into: Span) -> Moved {
+        // SAFETY: as in `send`; the two lie in different buffers.
+        unsafe { self.pump(from.bytes(), into.bytes()) }
+    }
+
+    fn signal(&mut self) -> Moved {
+        self.signal_to_send += 1;
+        self.pump(&self.signal_to_send.to_le_bytes(), &mut [])
+    }
+
+    fn await_signal(&mut self) -> Moved {
+        let mut heard = [0; 8];
+        self.pump(&[], &mut heard)?;
+        self.signal_to_hear += 1;
+        if heard == self.signal_to_hear.to_le_bytes() { Ok(()) } else { Err(Halt::OutOfStep) }
+    }
+
+    fn hang_up(&mut self) {
+        let _ = self.stream.shutdown(Shutdown::Both);
+    }
+
+    fn details(&self) -> BTreeMap<String, String> {
+        let socket = SockRef::from(&self.stream);
+        // Linux reports twice what it granted; the other half is for its bookkeeping.
+        let granted = |size: io::Result<usize>| {
+            size.ok().filter(|_| self.has_fixed_buffers).map(|size| (size / 2).to_string())
+        };
+        let details = [
+            ("peer", self.stream.peer_addr().ok().map(|peer| peer.ip().to_canonical().to_string())),
+            ("send_buffer_bytes", granted(socket.send_buffer_size())),
+            ("receive_buffer_bytes", granted(socket.recv_buffer_size())),
+        ];
+        details.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect()
+    }
+}

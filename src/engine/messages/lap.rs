@@ -1,0 +1,127 @@
+//! The timed part: one lap of the ring, and nothing but sending and receiving.
+
+use std::time::{Duration, Instant};
+
+use crate::backends::transport::{Halt, Moved, Span, Transport};
+use crate::plan::pipe::Mode;
+
+pub(super) struct Lap<'a> {
+    transport: &'a mut dyn Transport,
+    outgoing: &'a [Span],
+    incoming: &'a [Span],
+    pub sent: usize,
+    pub received: usize,
+    /// The slots whose message was longer than it should be.
+    pub too_long: Vec<usize>,
+}
+
+impl<'a> Lap<'a> {
+    /// # Safety
+    /// The spans are as [`Transport`] asks, for as long as the lap lives.
+    pub(super) unsafe fn new(
+        transport: &'a mut dyn Transport,
+        outgoing: &'a [Span],
+        incoming: &'a [Span],
+    ) -> Self {
+        Self { transport, outgoing, incoming, sent: 0, received: 0, too_long: Vec::new() }
+    }
+
+    /// The side that keeps the time. `answered` is called at the start and after each round trip.
+    pub(super) fn lead(
+        &mut self,
+        mode: Mode,
+        mut answered: impl FnMut(),
+    ) -> Result<Duration, Halt> {
+        self.expect(0)?;
+        // Asking first leaves both sides awake and waiting, whichever was slower to prepare.
+        self.transport.signal()?;
+        self.transport.await_signal()?;
+        let start = Instant::now();
+        match mode {
+            Mode::Pingpong => {
+                answered();
+                for _ in self.outgoing {
+                    self.send()?;
+                    self.receive()?;
+                    answered();
+                }
+                let time = start.elapsed();
+                // The partner's checking would otherwise compete with the last message.
+                return self.transport.signal().map(|()| time);
+            }
+            Mode::Stream => self.outgoing.iter().try_for_each(|_| self.send())?,
+            Mode::Bidir => {
+                self.transport.signal()?;
+                self.outgoing.iter().try_for_each(|_| self.exchange())?;
+            }
+        }
+        self.transport.await_signal()?;
+        Ok(start.elapsed())
+    }
+
+    pub(super) fn follow(&mut self, mode: Mode) -> Moved {
+        self.expect(0)?;
+        self.transport.await_signal()?;
+        self.transport.signal()?;
+        match mode {
+            Mode::Pingpong => {
+                for _ in self.incoming {
+                    self.receive()?;
+                    self.send()?;
+                }
+                return self.transport.await_signal();
+            }
+            Mode::Stream => self.incoming.iter().try_for_each(|_| self.receive())?,
+            Mode::Bidir => {
+                // Nothing may leave before the leader's clock runs.
+                self.transport.await_signal()?;
+                self.incoming.iter().try_for_each(|_| self.exchange())?;
+            }
+        }
+        self.transport.signal()
+    }
+
+    #[inline(always)]
+    fn expect(&mut self, slot: usize) -> Moved {
+        // SAFETY: the lap's maker vouched for the spans.
+        self.incoming.get(slot).map_or(Ok(()), |&into| unsafe { self.transport.expect(into) })
+    }
+
+    #[inline(always)]
+    fn send(&mut self) -> Moved {
+        // SAFETY: as in `expect`.
+        unsafe { self.transport.send(self.outgoing[self.sent]) }?;
+        self.sent += 1;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn receive(&mut self) -> Moved {
+        self.expect(self.received + 1)?;
+        // SAFETY: as in `expect`.
+        let moved = unsafe { self.transport.receive(self.incoming[self.received]) };
+        self.count_arrival(moved)
+    }
+
+    #[inline(always)]
+    fn exchange(&mut self) -> Moved {
+        self.expect(self.received + 1)?;
+        let (from, into) = (self.outgoing[self.sent], self.incoming[self.received]);
+        // SAFETY: as in `expect`.
+        let moved = unsafe { self.transport.exchange(from, into) };
+        self.count_arrival(moved)?;
+        self.sent += 1;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn count_arrival(&mut self, moved: Moved) -> Moved {
+        match moved {
+            Ok(()) => {}
+            Err(Halt::TooLong) => self.too_long.push(self.received),
+            Err(halt) => return Err(halt),
+        }
+        self.received += 1;
+        Ok(())
+    }
+}

@@ -1,0 +1,202 @@
+//! An MPI library, loaded at run time, in any of the three binary interfaces.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::path::Path;
+
+use libloading::os::unix::{self as dl, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
+
+/// A communicator, type or request. MPICH's have 32 bits, and 64-bit little-endian machines pass
+/// and store those as the low half of a word.
+pub(crate) type Handle = usize;
+/// More than any library's longest version or error string.
+const TEXT_BYTES: usize = 8192;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Abi {
+    OpenMpi,
+    Mpich,
+    Standard,
+}
+
+impl Abi {
+    pub(super) fn name(self) -> &'static str {
+        ["openmpi", "mpich", "standard"][self as usize]
+    }
+
+    fn of(library: &dl::Library) -> Self {
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: the standard's signature, and it may be called before `MPI_Init`.
+        unsafe {
+            type GetVersion = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
+            symbol::<GetVersion>(library, "MPI_Abi_get_version")
+                .map(|get| get(&mut major, &mut minor))
+        };
+        // MPICH's own interface has that function too, and answers -1.
+        // A wrapper may have opened the real library itself, rather than linked to it.
+        let world = |library| address_of(library, "ompi_mpi_comm_world");
+        match world(library).or(world(&dl::Library::this())) {
+            _ if major >= 1 => Self::Standard,
+            Some(_) => Self::OpenMpi,
+            None => Self::Mpich,
+        }
+    }
+}
+
+pub(crate) type Send =
+    unsafe extern "C" fn(*const u8, c_int, Handle, c_int, c_int, Handle) -> c_int;
+/// Its last argument is a status or a request.
+type Post =
+    unsafe extern "C" fn(*mut u8, c_int, Handle, c_int, c_int, Handle, *mut Handle) -> c_int;
+type Query = unsafe extern "C" fn(Handle, *mut c_int) -> c_int;
+
+pub(crate) struct Library {
+    pub(super) abi: Abi,
+    pub(super) path: String,
+    pub(super) world: Handle,
+    pub(super) byte: Handle,
+    pub(super) errors_return: Handle,
+    pub(super) status_ignore: usize,
+    pub any_source: c_int,
+    pub(super) truncation_class: c_int,
+    pub(super) init: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int,
+    pub(super) finalize: unsafe extern "C" fn() -> c_int,
+    pub(super) abort: unsafe extern "C" fn(Handle, c_int) -> c_int,
+    pub(super) comm_rank: Query,
+    pub(super) comm_size: Query,
+    pub(super) set_errhandler: unsafe extern "C" fn(Handle, Handle) -> c_int,
+    pub(super) send: Send,
+    pub(super) ssend: Send,
+    pub(super) recv: Post,
+    pub(super) isend: Post,
+    pub(super) irecv: Post,
+    pub(super) wait: unsafe extern "C" fn(*mut Handle, usize) -> c_int,
+    pub(super) test: unsafe extern "C" fn(*mut Handle, *mut c_int, usize) -> c_int,
+    pub(super) error_class: unsafe extern "C" fn(c_int, *mut c_int) -> c_int,
+    error_string: unsafe extern "C" fn(c_int, *mut c_char, *mut c_int) -> c_int,
+    library_version: unsafe extern "C" fn(*mut c_char, *mut c_int) -> c_int,
+}
+
+/// # Safety
+/// `T` is the symbol's type, and the library stays loaded while it is used.
+unsafe fn symbol<T: Copy>(library: &dl::Library, name: &str) -> Option<T> {
+    // SAFETY: the caller vouches for the type.
+    unsafe { library.get::<T>(name.as_bytes()) }.ok().map(|found| *found)
+}
+
+fn address_of(library: &dl::Library, name: &str) -> Option<usize> {
+    // SAFETY: the address is only looked at.
+    unsafe { symbol::<*mut c_void>(library, name) }.map(|address| address as usize)
+}
+
+fn open(path: &Path, flags: c_int) -> Result<dl::Library, String> {
+    // SAFETY: loading runs the library's initialisers, which is what the user asked for.
+    unsafe { dl::Library::open(Some(path), RTLD_NOW | flags) }.map_err(|error| {
+        std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string)
+    })
+}
+
+fn file_that_holds(address: usize) -> Option<String> {
+    // SAFETY: all zeros is a valid `Dl_info`, and a name that it gets is a C string.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        let found = libc::dladdr(address as *const _, &mut info) != 0 && !info.dli_fname.is_null();
+        found.then(|| CStr::from_ptr(info.dli_fname).to_string_lossy().into())
+    }
+}
+
+impl Library {
+    /// Loads it for good, unless it has another implementation's interface than `wanted`.
+    pub(super) fn load(path: &Path, wanted: Option<Abi>) -> Result<Self, String> {
+        // Until it is known to be the right one, its symbols must not shadow another's.
+        let trial = open(path, RTLD_LOCAL)?;
+        let lacks = |name: &str| format!("{} is no MPI library: it lacks {name}", path.display());
+        let entry = address_of(&trial, "MPI_Init").ok_or_else(|| lacks("MPI_Init"))?;
+        let abi = Abi::of(&trial);
+        if wanted.is_some_and(|wanted| abi != wanted && abi != Abi::Standard) {
+            return Err(format!("{} has the {} interface", path.display(), abi.name()));
+        }
+        std::mem::forget(open(path, RTLD_GLOBAL)?);
+        // Looking in the whole process lets a preloaded profiler or wrapper have its turn.
+        let process = dl::Library::this();
+        let object = |name| address_of(&process, name).ok_or_else(|| lacks(name));
+        let (world, byte, errors_return) = match abi {
+            Abi::Standard => (0x101, 0x247, 0x143),
+            Abi::Mpich => (0x4400_0000, 0x4c00_010d, 0x5400_0001),
+            Abi::OpenMpi => (
+                object("ompi_mpi_comm_world")?,
+                object("ompi_mpi_byte")?,
+                object("ompi_mpi_errors_return")?,
+            ),
+        };
+        let (status_ignore, any_source, truncation_class) =
+            if abi == Abi::Mpich { (1, -2, 14) } else { (0, -1, 15) };
+        macro_rules! function {
+            ($name:literal) => {
+                // SAFETY: each field has the standard's signature, and the library stays loaded.
+                unsafe { symbol(&process, $name) }.ok_or_else(|| lacks($name))?
+            };
+        }
+        Ok(Self {
+            abi,
+            path: file_that_holds(entry).unwrap_or_else(|| path.display().to_string()),
+            world,
+            byte,
+            errors_return,
+            status_ignore,
+            any_source,
+            truncation_class,
+            init: function!("MPI_Init"),
+            finalize: function!("MPI_Finalize"),
+            abort: function!("MPI_Abort"),
+            comm_rank: function!("MPI_Comm_rank"),
+            comm_size: function!("MPI_Comm_size"),
+            set_errhandler: function!("MPI_Comm_set_errhandler"),
+            send: function!("MPI_Send"),
+            ssend: function!("MPI_Ssend"),
+            recv: function!("MPI_Recv"),
+            isend: function!("MPI_Isend"),
+            irecv: function!("MPI_Irecv"),
+            wait: function!("MPI_Wait"),
+            test: function!("MPI_Test"),
+            error_class: function!("MPI_Error_class"),
+            error_string: function!("MPI_Error_string"),
+            library_version: function!("MPI_Get_library_version"),
+        })
+    }
+
+    pub(super) fn version(&self) -> String {
+        // SAFETY: the buffer is as long as any library asks for.
+        first_line(|text, length| unsafe { (self.library_version)(text, length) })
+    }
+
+    pub(super) fn explain(&self, code: c_int) -> String {
+        // SAFETY: as in `version`.
+        first_line(|text, length| unsafe { (self.error_string)(code, text, length) })
+    }
+
+    /// Whether it says that it takes pointers into this vendor's GPUs. Ask after `MPI_Init`.
+    pub(crate) fn takes_gpu_memory(&self, vendor: crate::system::Vendor) -> bool {
+        let queries: &[&str] = match vendor {
+            crate::system::Vendor::Amd => &["MPIX_Query_rocm_support", "MPIX_Query_hip_support"],
+            _ => &["MPIX_Query_cuda_support"],
+        };
+        let says_yes = |name: &&str| {
+            // SAFETY: these extensions take nothing and return a flag.
+            unsafe {
+                symbol::<unsafe extern "C" fn() -> c_int>(&dl::Library::this(), name)
+                    .is_some_and(|query| query() == 1)
+            }
+        };
+        // Cray's MPICH and MVAPICH are switched by the environment.
+        let switches = ["MPICH_GPU_SUPPORT_ENABLED", "MV2_USE_CUDA", "MV2_USE_ROCM"];
+        let is_on = |name: &&str| std::env::var(name).is_ok_and(|value| value == "1");
+        queries.iter().any(says_yes) || (self.abi != Abi::OpenMpi && switches.iter().any(is_on))
+    }
+}
+
+fn first_line(write: impl FnOnce(*mut c_char, *mut c_int) -> c_int) -> String {
+    let mut text = vec![0u8; TEXT_BYTES + 1];
+    write(text.as_mut_ptr().cast(), &mut 0);
+    let line = text.split(|&byte| byte == 0 || byte == b'\n').next().unwrap_or_default();
+    String::from_utf8_lossy(line).split_whitespace().collect::<Vec<_>>().join(" ")
+}

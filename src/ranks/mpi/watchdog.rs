@@ -1,0 +1,87 @@
+//! A deadline for MPI's blocking calls, which have none of their own.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::error::{Error, Result};
+use crate::interrupt;
+use crate::report::Status;
+use crate::units::format_seconds;
+
+/// Short, since a launcher's SIGKILL soon follows its SIGTERM.
+const TICK: Duration = Duration::from_millis(20);
+const CALL_BITS: u32 = 8;
+
+#[derive(Clone, Copy)]
+pub(super) enum Call {
+    Init = 1,
+    Finalize,
+    Send,
+    Ssend,
+    Recv,
+    Irecv,
+    Isend,
+    Wait,
+    Test,
+}
+
+const NAMES: [&str; 9] =
+    ["Init", "Finalize", "Send", "Ssend", "Recv", "Irecv", "Isend", "Wait", "Test"];
+
+impl Call {
+    pub(super) fn name(self) -> &'static str {
+        NAMES[self as usize - 1]
+    }
+}
+
+/// Runs on the watchdog's thread, saves what it can, and gives the outcome to abort with.
+pub(crate) type Rescue = Box<dyn FnOnce(Error) -> Result<Status> + Send>;
+
+#[derive(Default)]
+pub(super) struct Watchdog {
+    /// A count of calls, above the number of the one in progress. Only one thread writes it.
+    state: AtomicU64,
+    rescue: Mutex<Option<Rescue>>,
+}
+
+impl Watchdog {
+    #[inline(always)]
+    pub(super) fn guard<T>(&self, call: Call, make: impl FnOnce() -> T) -> T {
+        let idle = self.state.load(Relaxed).wrapping_add(1 << CALL_BITS);
+        self.state.store(idle | call as u64, Relaxed);
+        let result = make();
+        self.state.store(idle, Relaxed);
+        result
+    }
+
+    pub(super) fn set_rescue(&self, rescue: Rescue) {
+        *self.rescue.lock().unwrap_or_else(PoisonError::into_inner) = Some(rescue);
+    }
+
+    /// Returns only when a call is stuck, with the rescue done. `slack` is added to the timeout.
+    pub(super) fn watch(&self, timeout: Duration, slack: impl Fn() -> Duration) -> Result<Status> {
+        let (mut seen, mut since) = (0, Instant::now());
+        let error = loop {
+            std::thread::sleep(TICK);
+            let state = self.state.load(Relaxed);
+            let call = (state % (1 << CALL_BITS)) as usize;
+            if state != seen || call == 0 {
+                (seen, since) = (state, Instant::now());
+            } else if let Err(interrupted) = interrupt::check() {
+                break interrupted;
+            } else if since.elapsed() > timeout + slack() {
+                let (name, time) = (NAMES[call - 1], format_seconds(timeout.as_secs_f64()));
+                break Error::failed(format!(
+                    "MPI_{name} did not return within {time} (--timeout): a rank has stalled or \
+                     died, or a message was lost"
+                ));
+            }
+        };
+        match self.rescue.lock().unwrap_or_else(PoisonError::into_inner).take() {
+            Some(rescue) => rescue(error),
+            None => Err(error),
+        }
+    }
+}

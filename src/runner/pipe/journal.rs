@@ -1,0 +1,58 @@
+//! The report so far, where a watchdog can reach it while the measuring thread is stuck.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::engine::Settings;
+use crate::error::Error;
+use crate::judge;
+use crate::plan::pipe::Plan;
+use crate::report::{Report, Status, Test};
+
+#[derive(Clone)]
+pub(crate) struct Journal(Arc<Mutex<Report>>);
+
+impl Journal {
+    pub(super) fn new(report: Report) -> Self {
+        Self(Arc::new(Mutex::new(report)))
+    }
+
+    pub(super) fn edit<T>(&self, change: impl FnOnce(&mut Report) -> T) -> T {
+        change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// The report as it stands, judged. `ending` is what stopped the run before its end.
+    pub(crate) fn report(&self, ending: Option<&Error>) -> Report {
+        let mut report = self.edit(|report| report.clone());
+        if let Some(error) = ending {
+            let reason = Some(error.to_string());
+            let is_next =
+                |test: &&mut Test| test.status == Status::Skipped && test.reason.is_none();
+            if report.tests.iter().all(|test| test.reason != reason) {
+                report
+                    .tests
+                    .iter_mut()
+                    .find(is_next)
+                    .into_iter()
+                    .for_each(|test| cut_short(test, error));
+            }
+            report.status = status_of(error);
+        }
+        report.settle_status();
+        let plan = Plan::default();
+        let mut defaults = crate::runner::options(&Settings::default(), plan.range);
+        defaults.extend(plan.options());
+        judge::pipe::summarize(&mut report, &defaults);
+        report
+    }
+}
+
+fn status_of(error: &Error) -> Status {
+    if *error == Error::Interrupted { Status::Interrupted } else { Status::Error }
+}
+
+/// The other ranks' checks of it are unknown, so it keeps no rate.
+pub(super) fn cut_short(test: &mut Test, error: &Error) {
+    test.status = if test.status == Status::Corrupt { test.status } else { status_of(error) };
+    (test.reason, test.aggregate_gb_per_s) = (Some(error.to_string()), None);
+    test.transfers.iter_mut().for_each(|transfer| transfer.gb_per_s = None);
+}

@@ -59,8 +59,8 @@ pub(crate) enum Halt {
     TooLong,
     /// Nothing moved for the timeout, less [`grace`].
     Stalled,
-    /// Something else came in place of a signal.
-    OutOfStep,
+    /// Something else came in place of a signal, which followed after `surplus` bytes, if at all.
+    OutOfStep { surplus: Option<u64> },
     /// This path has failed, though the ranks may still reach one another.
     Broken(String),
     /// The run cannot go on.

@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::time::Duration;
 
 use socket2::SockRef;
 
-use super::wait::Wait;
+use super::wait::Waiter;
 use super::{Halt, Kind, Moved, Setup, Span, Transport, refuse_gpu_memory};
 use crate::error::{Error, Result};
+use crate::ranks::GLANCE;
 use crate::ranks::tcp::{is_transient, wait_for};
-use crate::ranks::{GLANCE, Ranks};
 
 pub(super) const KIND: Kind = Kind {
     name: "tcp",
@@ -21,13 +20,14 @@ pub(super) const KIND: Kind = Kind {
     open,
 };
 
-const EAGERNESS: Duration = Duration::from_micros(500);
 /// Signals count up from here, so that a stream that has lost or gained bytes is noticed.
 const FIRST_SIGNAL: u64 = u64::from_le_bytes(*b"signal..");
+const SEARCH_READS: usize = 10;
+const SEARCH_BYTES: usize = 1 << 20;
 
 struct Tcp {
     stream: TcpStream,
-    ranks: Ranks,
+    waiter: Waiter,
     signal_to_send: u64,
     signal_to_hear: u64,
     has_fixed_buffers: bool,
@@ -42,7 +42,7 @@ fn open(setup: &Setup) -> Result<Box<dyn Transport>> {
     }
     Ok(Box::new(Tcp {
         stream,
-        ranks: setup.ranks.clone(),
+        waiter: Waiter::new(setup.ranks),
         signal_to_send: FIRST_SIGNAL,
         signal_to_hear: FIRST_SIGNAL,
         has_fixed_buffers: setup.plan.socket_buffer.is_some(),
@@ -60,21 +60,36 @@ fn progress(result: io::Result<usize>) -> Result<usize, Halt> {
 }
 
 impl Tcp {
-    fn pump(&self, mut from: &[u8], mut into: &mut [u8]) -> Moved {
-        let (mut stream, mut wait) = (&self.stream, Wait::default());
+    fn pump(&mut self, mut from: &[u8], mut into: &mut [u8]) -> Moved {
+        let mut stream = &self.stream;
         while !from.is_empty() || !into.is_empty() {
             let sent = if from.is_empty() { 0 } else { progress(stream.write(from))? };
             let received = if into.is_empty() { 0 } else { progress(stream.read(into))? };
             (from, into) = (&from[sent..], &mut into[received..]);
             if sent + received > 0 {
-                wait = Wait::default();
+                self.waiter.note_progress();
                 continue;
             }
             let events = if from.is_empty() { 0 } else { libc::POLLOUT }
                 | if into.is_empty() { 0 } else { libc::POLLIN };
-            wait.pause(&self.ranks, EAGERNESS, || drop(wait_for(&[stream], events, GLANCE)))?;
+            self.waiter.pause(|_| drop(wait_for(&[stream], events, GLANCE)))?;
         }
         Ok(())
+    }
+
+    /// How many bytes came before the awaited signal, if it is close behind those `heard`.
+    fn find_signal(&mut self, heard: [u8; 8]) -> Option<u64> {
+        let (signal, mut bytes) = (self.signal_to_hear.to_le_bytes(), heard.to_vec());
+        for _ in 0..SEARCH_READS {
+            let mut more = vec![0; SEARCH_BYTES];
+            wait_for(&[&self.stream], libc::POLLIN, GLANCE);
+            let count = progress(self.stream.read(&mut more)).ok()?;
+            bytes.extend(&more[..count]);
+            if let Some(surplus) = bytes.windows(signal.len()).position(|word| word == signal) {
+                return Some(surplus as u64);
+            }
+        }
+        None
     }
 }
 
@@ -103,7 +118,10 @@ impl Transport for Tcp {
         let mut heard = [0; 8];
         self.pump(&[], &mut heard)?;
         self.signal_to_hear += 1;
-        if heard == self.signal_to_hear.to_le_bytes() { Ok(()) } else { Err(Halt::OutOfStep) }
+        if heard == self.signal_to_hear.to_le_bytes() {
+            return Ok(());
+        }
+        Err(Halt::OutOfStep { surplus: self.find_signal(heard) })
     }
 
     fn hang_up(&mut self) {

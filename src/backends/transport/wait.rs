@@ -6,37 +6,56 @@ use super::{Halt, Moved};
 use crate::interrupt;
 use crate::ranks::Ranks;
 
+/// Waking a sleeper takes longer than most small messages do.
+const SPIN_TIME: Duration = Duration::from_micros(100);
+/// After this many spins in vain the partner is taken to be far away, or to need this very CPU,
+/// and only one wait in so many spins.
+const PATIENCE: u32 = 4;
+const RETRY_INTERVAL: u32 = 64;
+
 /// The end of the timeout, which is kept for asking the partner whether it is stuck too.
 pub(crate) fn grace(timeout: Duration) -> Duration {
     (timeout / 4).min(Duration::from_secs(2))
 }
 
-/// One stretch without progress.
-#[derive(Default)]
-pub(super) struct Wait {
+pub(super) struct Waiter {
+    ranks: Ranks,
+    /// When the present stretch without progress began.
     since: Option<Instant>,
+    has_rested: bool,
+    /// Waits in a row that spinning did not end.
+    misses: u32,
 }
 
-impl Wait {
-    /// Yields the CPU for the first `eagerness` of the wait, since a sleeper is slow to wake.
-    /// After that it looks for trouble, and has `sleep` wait a little.
-    pub(super) fn pause(
-        &mut self,
-        ranks: &Ranks,
-        eagerness: Duration,
-        sleep: impl FnOnce(),
-    ) -> Moved {
+impl Waiter {
+    pub(super) fn new(ranks: &Ranks) -> Self {
+        Self { ranks: ranks.clone(), since: None, has_rested: false, misses: 0 }
+    }
+
+    #[inline(always)]
+    pub(super) fn note_progress(&mut self) {
+        if self.since.take().is_some() {
+            let missed = std::mem::take(&mut self.has_rested);
+            self.misses = if missed { self.misses.wrapping_add(1) } else { 0 };
+        }
+    }
+
+    /// Returns at once while spinning is worth it. After that it calls `rest` with the time
+    /// waited, which gives up the CPU for at most a [`GLANCE`](crate::ranks::GLANCE).
+    pub(super) fn pause(&mut self, rest: impl FnOnce(Duration)) -> Moved {
         let waited = self.since.get_or_insert_with(Instant::now).elapsed();
-        if waited < eagerness {
-            std::thread::yield_now();
+        let spins = self.misses < PATIENCE || self.misses.is_multiple_of(RETRY_INTERVAL);
+        if spins && waited < SPIN_TIME {
             return Ok(());
         }
-        interrupt::check()?;
-        ranks.check_alive()?;
-        if waited + grace(ranks.timeout()) > ranks.timeout() {
-            return Err(Halt::Stalled);
+        if std::mem::replace(&mut self.has_rested, true) && waited > SPIN_TIME {
+            interrupt::check()?;
+            self.ranks.check_alive()?;
+            if waited + grace(self.ranks.timeout()) > self.ranks.timeout() {
+                return Err(Halt::Stalled);
+            }
         }
-        sleep();
+        rest(waited);
         Ok(())
     }
 }

@@ -80,11 +80,8 @@ impl Arguments {
             mpi.on_stall(Box::new(move |error| {
                 let error = error.within(format_args!("{name}, paired with {partner}"));
                 // Had rank 0 been alive, its watchdog would have aborted by now.
-                Ok(conclude(
-                    &delivery,
-                    Some(error.clone()),
-                    rank == 1 && error != Error::Interrupted,
-                ))
+                let for_root = rank == 1 && crate::interrupt::check().is_ok();
+                Ok(conclude(&delivery, Some(error), for_root))
             }));
         }
         let progress = ranks.has_own_terminal().then(Progress::new);

@@ -1,4 +1,7 @@
 //! The timed part: one lap of the ring, and nothing but sending and receiving.
+//!
+//! A lap also ends with a signal each way. That keeps one side's checking out of the other's
+//! time, and shows whether more bytes came than were sent.
 
 use std::time::{Duration, Instant};
 
@@ -46,8 +49,8 @@ impl<'a> Lap<'a> {
                     answered();
                 }
                 let time = start.elapsed();
-                // The partner's checking would otherwise compete with the last message.
-                return self.transport.signal().map(|()| time);
+                self.transport.signal()?;
+                return self.transport.await_signal().map(|()| time);
             }
             Mode::Stream => self.outgoing.iter().try_for_each(|_| self.send())?,
             Mode::Bidir => {
@@ -56,7 +59,8 @@ impl<'a> Lap<'a> {
             }
         }
         self.transport.await_signal()?;
-        Ok(start.elapsed())
+        let time = start.elapsed();
+        self.transport.signal().map(|()| time)
     }
 
     pub(super) fn follow(&mut self, mode: Mode) -> Moved {
@@ -69,7 +73,8 @@ impl<'a> Lap<'a> {
                     self.receive()?;
                     self.send()?;
                 }
-                return self.transport.await_signal();
+                self.transport.await_signal()?;
+                return self.transport.signal();
             }
             Mode::Stream => self.incoming.iter().try_for_each(|_| self.receive())?,
             Mode::Bidir => {
@@ -78,7 +83,8 @@ impl<'a> Lap<'a> {
                 self.incoming.iter().try_for_each(|_| self.exchange())?;
             }
         }
-        self.transport.signal()
+        self.transport.signal()?;
+        self.transport.await_signal()
     }
 
     #[inline(always)]

@@ -17,8 +17,9 @@ use crate::stats::{self, Selection};
 /// What an iteration aims to take, filling and checking included.
 const BATCH_TIME: Duration = Duration::from_millis(5);
 const BATCH_MESSAGES: std::ops::RangeInclusive<u64> = 2..=1 << 20;
-/// Round trips that are timed one by one: enough for a 99th percentile.
-const SINGLES: std::ops::RangeInclusive<u64> = 100..=10_000;
+/// As many round trips are timed one by one as were in batches, up to these limits.
+const MAX_SINGLES: u64 = 10_000;
+const MAX_SINGLE_LAPS: u64 = 100;
 /// Samples kept, over all pairs.
 const MAX_SAMPLES: usize = 1000;
 const LEAST_SAMPLES: usize = 32;
@@ -82,7 +83,9 @@ impl<'a, 'b> Trial<'a, 'b> {
             Err(Stop::Halted(Halt::Fatal(error))) => return Err(error),
             Err(Stop::Halted(Halt::Stalled)) => (Ending::Stalled, grace(timeout)),
             Err(Stop::Halted(Halt::Broken(why))) => (Ending::Broken(why), timeout),
-            Err(Stop::Halted(Halt::OutOfStep | Halt::TooLong)) => (Ending::OutOfStep, timeout),
+            Err(Stop::Halted(Halt::OutOfStep { .. } | Halt::TooLong)) => {
+                (Ending::OutOfStep, timeout)
+            }
         };
         // A partner that is stuck too must get to say so, which tells a lost message from a
         // stalled rank.
@@ -141,10 +144,10 @@ impl<'a, 'b> Trial<'a, 'b> {
             }
         };
         if times_singly && self.plan.mode == Mode::Pingpong {
-            let count =
-                repeats.saturating_mul(round.number).clamp(*SINGLES.start(), *SINGLES.end());
-            let count =
-                if self.slots.ring.slots == 1 { count.min(*SINGLES.start()) } else { count };
+            let count = repeats
+                .saturating_mul(round.number)
+                .min(MAX_SINGLES)
+                .min(MAX_SINGLE_LAPS * lap_length);
             let mut singles = Some(Vec::new());
             self.batch(
                 count,
@@ -287,10 +290,19 @@ impl<'a, 'b> Trial<'a, 'b> {
         awaited: Option<usize>,
     ) -> Result<()> {
         match (halt, awaited) {
-            (Halt::OutOfStep, _) => {
-                let text = "other bytes came in place of the signal between two laps: the stream \
-                            has gained or lost bytes, or the signal was damaged";
-                let fault = Fault::new(FaultKind::Unknown, 0, 0, text);
+            (&Halt::OutOfStep { surplus }, _) => {
+                let (kind, text) = match surplus {
+                    Some(_) => (
+                        FaultKind::Overrun,
+                        "more bytes came than were sent, in this message or a later one of its lap",
+                    ),
+                    None => (
+                        FaultKind::Unknown,
+                        "the signal next to its lap was damaged, or the stream has lost bytes",
+                    ),
+                };
+                let fault =
+                    Fault::new(kind, self.slots.ring.bytes as i64, surplus.unwrap_or(0), text);
                 self.tally
                     .count_damage(round, vec![self.slots.locate(Side::Incoming, first, fault)]);
             }

@@ -12,6 +12,10 @@ use crate::units::format_seconds;
 
 /// Short, since a launcher's SIGKILL soon follows its SIGTERM.
 const TICK: Duration = Duration::from_millis(20);
+/// A signal that comes this far into a call is an effect of the trouble, not its cause.
+const LONG_WAIT: Duration = Duration::from_millis(500);
+/// Between a launcher's SIGCONT and its SIGTERM.
+const THAW_TIME: Duration = Duration::from_secs(3);
 const CALL_BITS: u32 = 8;
 
 #[derive(Clone, Copy)]
@@ -62,21 +66,38 @@ impl Watchdog {
 
     /// Returns only when a call is stuck, with the rescue done. `slack` is added to the timeout.
     pub(super) fn watch(&self, timeout: Duration, slack: impl Fn() -> Duration) -> Result<Status> {
-        let (mut seen, mut since) = (0, Instant::now());
+        let (mut seen, mut since, mut thawed) = (0, Instant::now(), None);
         let error = loop {
+            let asleep = Instant::now();
             std::thread::sleep(TICK);
+            let was_frozen = asleep.elapsed() > timeout.max(LONG_WAIT);
+            thawed = was_frozen.then(Instant::now).or(thawed);
             let state = self.state.load(Relaxed);
             let call = (state % (1 << CALL_BITS)) as usize;
-            if state != seen || call == 0 {
+            if state != seen || call == 0 || was_frozen {
                 (seen, since) = (state, Instant::now());
-            } else if let Err(interrupted) = interrupt::check() {
-                break interrupted;
-            } else if since.elapsed() > timeout + slack() {
-                let (name, time) = (NAMES[call - 1], format_seconds(timeout.as_secs_f64()));
-                break Error::failed(format!(
-                    "MPI_{name} did not return within {time} (--timeout): a rank has stalled or \
+                continue;
+            }
+            let stuck = |how: &str, time: Duration, flag: &str| {
+                let (name, time) = (NAMES[call - 1], format_seconds(time.as_secs_f64()));
+                Error::failed(format!(
+                    "{how}MPI_{name} did not return within {time}{flag}: a rank has stalled or \
                      died, or a message was lost"
-                ));
+                ))
+            };
+            match (interrupt::check(), since.elapsed()) {
+                // Another rank has reported, and the launcher woke this one only to end it.
+                (Err(_), _) if thawed.is_some_and(|time| time.elapsed() < THAW_TIME) => {
+                    return Err(Error::failed("this rank was frozen for longer than --timeout"));
+                }
+                (Err(_), waited) if waited > LONG_WAIT => {
+                    break stuck("stopped by a signal after ", waited, "");
+                }
+                (Err(interrupted), _) => break interrupted,
+                (_, waited) if waited > timeout + slack() => {
+                    break stuck("", timeout, " (--timeout)");
+                }
+                _ => {}
             }
         };
         match self.rescue.lock().unwrap_or_else(PoisonError::into_inner).take() {

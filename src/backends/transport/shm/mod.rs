@@ -5,13 +5,14 @@ mod segment;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::thread::{sleep, yield_now};
 use std::time::Duration;
 
 use self::segment::Segment;
-use super::wait::Wait;
+use super::wait::Waiter;
 use super::{Kind, Moved, Setup, Span, Transport, refuse_gpu_memory};
 use crate::error::{Error, Result};
-use crate::ranks::{Ranks, random_word};
+use crate::ranks::random_word;
 
 pub(super) const KIND: Kind = Kind {
     name: "shm",
@@ -24,9 +25,10 @@ pub(super) const KIND: Kind = Kind {
 const CELLS: u64 = 32;
 const CELL_BYTES: usize = 16 << 10;
 const SHORT_BYTES: usize = 56;
-/// Polls between two looks at the clock.
-const SPINS: u32 = 256;
-const EAGERNESS: Duration = Duration::from_millis(5);
+/// Polls before the first look at the clock.
+const SPINS: u32 = 64;
+/// Nobody wakes a sleeper here, so a wait sleeps only once it is long anyway.
+const YIELD_TIME: Duration = Duration::from_millis(5);
 const NAP: Duration = Duration::from_micros(200);
 
 #[repr(C, align(64))]
@@ -112,7 +114,7 @@ impl End {
 struct Shm {
     outgoing: End,
     incoming: End,
-    ranks: Ranks,
+    waiter: Waiter,
     _segment: Segment,
 }
 
@@ -145,23 +147,25 @@ fn open(setup: &Setup) -> Result<Box<dyn Transport>> {
         emptied: 0,
     };
     let (outgoing, incoming) = (end(is_maker), end(!is_maker));
-    Ok(Box::new(Shm { outgoing, incoming, ranks: ranks.clone(), _segment: segment }))
+    Ok(Box::new(Shm { outgoing, incoming, waiter: Waiter::new(ranks), _segment: segment }))
 }
 
 impl Shm {
     #[inline(always)]
     fn pump(&mut self, mut from: &[u8], mut into: &mut [u8]) -> Moved {
-        let (mut wait, mut spins) = (Wait::default(), 0u32);
+        let mut spins = 0;
         while !from.is_empty() || !into.is_empty() {
             let sent = !from.is_empty() && self.outgoing.put(&mut from);
             let received = !into.is_empty() && self.incoming.take(&mut into);
             if sent || received {
-                (wait, spins) = (Wait::default(), 0);
+                self.waiter.note_progress();
+                spins = 0;
             } else if spins < SPINS {
                 spins += 1;
                 std::hint::spin_loop();
             } else {
-                wait.pause(&self.ranks, EAGERNESS, || std::thread::sleep(NAP))?;
+                self.waiter
+                    .pause(|waited| if waited < YIELD_TIME { yield_now() } else { sleep(NAP) })?;
             }
         }
         Ok(())

@@ -4,6 +4,7 @@
 pub(crate) mod cpu;
 pub(crate) mod gpu;
 mod hardware;
+pub(crate) mod transport;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -54,8 +55,10 @@ pub(crate) struct Request {
 /// A transfer with its buffers.
 #[derive(Clone)]
 pub(crate) struct Job {
-    /// Its number within the test.
+    /// Its position among the jobs of this rank.
     pub index: usize,
+    /// Its transfer's number within the test, which all ranks agree on.
+    pub number: usize,
     pub transfer: Transfer,
     pub sources: Vec<Arc<dyn Memory>>,
     pub destinations: Vec<Arc<dyn Memory>>,

@@ -5,6 +5,7 @@ mod options;
 mod output;
 mod overview;
 mod peak;
+mod pipe;
 mod preset;
 mod progress;
 mod queues;
@@ -42,6 +43,7 @@ enum Command {
     Doctor(doctor::Arguments),
     Topo(topo::Arguments),
     Preset(preset::Arguments),
+    Pipe(pipe::Arguments),
 }
 
 impl Cli {
@@ -52,6 +54,7 @@ impl Cli {
             Some(Command::Topo(arguments)) => arguments.execute(),
             Some(Command::Doctor(arguments)) => arguments.execute(),
             Some(Command::Preset(arguments)) => arguments.execute(),
+            Some(Command::Pipe(arguments)) => arguments.execute(),
             Some(Command::Peak(arguments)) => arguments.execute(),
         }
     }

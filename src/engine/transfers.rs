@@ -64,6 +64,7 @@ impl<'a> Engine<'a> {
         let Settings { pattern, seed, .. } = self.settings;
         let job = |(index, transfer): (usize, _)| Job {
             index,
+            number: index,
             payload: payload(transfer),
             extent: extent(transfer),
             sources: buffers.by_ref().take(transfer.sources().count()).collect(),

@@ -4,6 +4,7 @@ mod csv;
 mod doctor;
 mod grid;
 mod peak;
+mod pipe;
 mod preset;
 mod topo;
 mod transfers;
@@ -51,6 +52,7 @@ fn table(report: &Report) -> String {
         "topo" => topo::lines(report),
         "doctor" => doctor::lines(report),
         "preset" => preset::lines(report),
+        "pipe" => pipe::lines(report),
         "peak" => peak::lines(report),
         _ => transfers::lines(report),
     };

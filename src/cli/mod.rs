@@ -1,5 +1,6 @@
 //! Arguments in, exit status out.
 
+mod check;
 mod doctor;
 mod options;
 mod output;
@@ -38,6 +39,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Check(check::Arguments),
     Run(run::Arguments),
     Peak(peak::Arguments),
     Doctor(doctor::Arguments),
@@ -50,6 +52,7 @@ impl Cli {
     fn execute(self) -> Result<Status> {
         match self.command {
             None => overview::execute(),
+            Some(Command::Check(arguments)) => arguments.execute(),
             Some(Command::Run(arguments)) => arguments.execute(),
             Some(Command::Topo(arguments)) => arguments.execute(),
             Some(Command::Doctor(arguments)) => arguments.execute(),

@@ -32,6 +32,7 @@ fn overview(system: &System) -> String {
     let mut text: String = lines.iter().map(|line| printable(line) + "\n").collect();
     text += "\nTry next:\n";
     for (command, purpose) in [
+        ("check", "every path, measured, verified and judged"),
         ("peak", "what each memory can really do"),
         (&format!("run '{transfer}'"), "one transfer, measured and verified"),
         ("--help", "all commands"),

@@ -1,5 +1,6 @@
 //! The report's formats.
 
+mod check;
 mod csv;
 mod doctor;
 mod grid;
@@ -40,6 +41,7 @@ impl Report {
             Format::Json => {
                 serde_json::to_string_pretty(self).expect("a report is plain data") + "\n"
             }
+            Format::Csv if self.command == "check" => check::csv(self),
             Format::Csv if self.command == "topo" => topo::csv(self),
             Format::Csv if self.command == "doctor" => doctor::csv(self),
             Format::Csv => csv::render(self),
@@ -53,6 +55,7 @@ fn table(report: &Report) -> String {
         "doctor" => doctor::lines(report),
         "preset" => preset::lines(report),
         "pipe" => pipe::lines(report),
+        "check" => check::lines(report),
         "peak" => peak::lines(report),
         _ => transfers::lines(report),
     };

@@ -3,6 +3,7 @@
 //! Users keep these reports, so a field is never renamed or removed, and a missing one reads as
 //! its default.
 
+mod check;
 mod fault;
 mod pipe;
 mod preset;
@@ -16,6 +17,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use check::{Check, CheckedNode, CheckedPath, PathKind, PathVerdict};
 pub use fault::{Fault, FaultKind};
 pub use pipe::*;
 pub use preset::*;
@@ -62,6 +64,9 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// Remarks on the whole run.
     pub notes: Vec<Note>,
+    /// For `check`: the verdict on every path.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<Check>,
     /// For `peak`: the user's own kernel, against the attainable peak.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rating: Option<Rating>,

@@ -1,5 +1,6 @@
 //! Runs a plan's tests in turn, and keeps what it has when one fails or a signal comes.
 
+pub(crate) mod check;
 pub(crate) mod peak;
 pub(crate) mod pipe;
 pub(crate) mod presets;

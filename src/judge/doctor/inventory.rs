@@ -18,7 +18,6 @@ pub(crate) enum Absence {
 }
 
 /// The GPUs on the bus that the runtime does not show, by PCI address.
-#[allow(dead_code, reason = "for commands that run a load")]
 pub(crate) fn absent_gpus(system: &System) -> Vec<(String, Absence)> {
     let Some(survey) = &system.survey else { return Vec::new() };
     let facts = Facts { system, survey, load: None };

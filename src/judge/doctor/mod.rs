@@ -15,7 +15,6 @@ mod tests;
 mod verdict;
 
 use facts::Facts;
-#[allow(unused_imports, reason = "for commands that run a load")]
 pub(crate) use inventory::{Absence, absent_gpus};
 pub(crate) use verdict::{Change, Verdict, urgency};
 

@@ -54,7 +54,6 @@ pub(crate) struct Survey {
 
 impl System {
     /// Adds the survey of this host to a snapshot from [`System::discover`].
-    #[allow(dead_code, reason = "for commands that run a load")]
     pub(crate) fn survey(&mut self) {
         add(self, &Sysroot::live(), &Answers::ask(), &[]);
     }

@@ -102,7 +102,6 @@ impl Sample {
 
     /// Folds in another sample: each link's and clock's best, since a load has pauses, and every
     /// reason for throttling.
-    #[allow(dead_code, reason = "for commands that run a load")]
     pub(crate) fn absorb(&mut self, other: Self) {
         for (device, new) in other.devices {
             let state = self.devices.entry(device).or_default();
@@ -145,7 +144,6 @@ pub(crate) struct Sampler {
     ports: Vec<(String, String)>,
 }
 
-#[allow(dead_code, reason = "for commands that run a load")]
 impl Sampler {
     pub(crate) fn of(survey: &Survey) -> Self {
         let is_amd = |address: &String| {

@@ -6,6 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+pub use libtest_mimic::Trial;
 use serde_json::Value;
 
 const DEADLINE: Duration = Duration::from_secs(240);
@@ -127,4 +128,22 @@ impl Finished {
 pub fn note_codes(holder: &Value) -> Vec<&str> {
     let notes = holder["notes"].as_array().expect("notes are a list");
     notes.iter().filter_map(|note| note["code"].as_str()).collect()
+}
+
+/// A test that is reported as ignored unless `can_run`.
+pub fn trial(name: &str, can_run: bool, test: impl FnOnce() + Send + 'static) -> Trial {
+    let run = move || {
+        test();
+        Ok(())
+    };
+    Trial::test(name, run).with_ignored_flag(!can_run)
+}
+
+/// Trials named after their functions.
+#[macro_export]
+macro_rules! trials {
+    ($can_run:expr; $($test:ident),* $(,)?) => {{
+        let can_run = $can_run;
+        vec![$($crate::trial(stringify!($test), can_run, $test)),*]
+    }};
 }

@@ -1,0 +1,160 @@
+//! `busmark check`.
+
+use super::options::{GpuOptions, MeasureOptions};
+use super::output::{OutputOptions, Outputs};
+use super::progress::Progress;
+use crate::engine::{Length, Settings};
+use crate::error::{Error, Result};
+use crate::plan::check::profile::Profile;
+use crate::ranks::{RankOptions, Ranks};
+use crate::report::Status;
+use crate::runner::check::{Demands, NodeCheck, cluster};
+use crate::runner::{Size, script};
+use crate::system::System;
+use crate::units::{SizeRange, parse_size};
+
+/// Measure and verify every path of this node, judge each, and explain what is off
+///
+/// Limits come from the hardware as it should be. --duration makes it a burn-in. Under mpirun or
+/// srun, with one rank on each node, it judges every node and names the odd one.
+#[derive(clap::Args)]
+#[command(
+    mut_arg("iterations", |flag| flag.help("Timed iterations of each path [default: 5]")),
+    mut_arg("warmups", |flag| flag.help("Untimed iterations before them [default: 1]")),
+    mut_arg("duration", |flag| flag.help("Go through all paths again and again for this long, such as 20m")),
+    after_help = "Examples:
+  busmark check
+  busmark check --profile h100 --expect-gpus 8 -o {host}.json
+  srun --ntasks-per-node 1 busmark check"
+)]
+pub(super) struct Arguments {
+    /// A TOML file of floors and expected hardware, or a built-in one: h100, mi300x
+    #[arg(long, value_name = "FILE|NAME")]
+    profile: Option<String>,
+
+    /// Fail unless this many GPUs were measured
+    #[arg(long, value_name = "N")]
+    expect_gpus: Option<usize>,
+
+    /// Fail if any path or GPU is skipped
+    #[arg(long)]
+    strict: bool,
+
+    /// Give every path a line, and show how its limit was worked out
+    #[arg(long)]
+    explain: bool,
+
+    /// Under mpirun or srun: check only this node, and load no MPI
+    #[arg(long, conflicts_with_all = ["listen", "connect", "ranks", "mpi_lib"])]
+    local: bool,
+
+    /// Bytes for each link; memories get up to four times as many [default: 256M]
+    #[arg(long, value_parser = parse_bytes)]
+    size: Option<SizeRange>,
+
+    #[command(flatten)]
+    gpus: GpuOptions,
+    #[command(flatten)]
+    measure: MeasureOptions,
+    #[command(flatten)]
+    ranks: RankOptions,
+    #[command(flatten)]
+    output: OutputOptions,
+}
+
+fn parse_bytes(text: &str) -> Result<SizeRange, String> {
+    parse_size(text).and_then(|_| text.parse())
+}
+
+impl Arguments {
+    fn demands(&self) -> Result<Demands> {
+        let mut profile =
+            self.profile.as_deref().map(Profile::load).transpose()?.unwrap_or_default();
+        profile.expect.gpus = self.expect_gpus.or(profile.expect.gpus);
+        Ok(Demands { profile, strict: self.strict, burn_in: self.measure.duration })
+    }
+
+    fn settings(&self) -> Settings {
+        let length = Length::Iterations(self.measure.iterations.unwrap_or(5));
+        Settings { length, ..self.measure.settings(Settings { warmups: 1, ..Settings::default() }) }
+    }
+
+    fn plan(&self, demands: Demands) -> Result<NodeCheck> {
+        let mut whole = System::discover();
+        // Before any GPU is opened, so that we are not among its users.
+        whole.survey();
+        let chosen = match self.gpus.gpus {
+            None => whole.clone(),
+            Some(_) => {
+                let mut chosen = self.gpus.discover()?;
+                chosen.survey();
+                chosen
+            }
+        };
+        let size = Size::given_or(self.size, script::DEFAULT_BYTES);
+        let mut check = NodeCheck::plan(whole, chosen, self.settings(), size, demands)?;
+        check.session.report.options.extend(self.own_options());
+        Ok(check)
+    }
+
+    fn own_options(&self) -> impl Iterator<Item = (String, String)> {
+        let set = |flag: bool| flag.then(|| "true".to_owned());
+        let options = [
+            ("profile", self.profile.clone()),
+            ("expect-gpus", self.expect_gpus.map(|count| count.to_string())),
+            ("duration", self.measure.duration.map(|time| format!("{}s", time.as_secs_f64()))),
+            ("strict", set(self.strict)),
+            ("explain", set(self.explain)),
+        ];
+        options.into_iter().filter_map(|(name, value)| Some((name.into(), value?)))
+    }
+
+    pub(super) fn execute(self) -> Result<Status> {
+        let demands = self.demands()?;
+        if !self.local && self.ranks.expected(1)? != Some(1) {
+            let ranks = self.ranks.join(1, self.settings().timeout)?;
+            let outcome = self.on_every_node(demands, &ranks);
+            return ranks.leave(outcome);
+        }
+        let check = self.plan(demands)?;
+        let outputs = self.output.open(&check.session.report.host)?;
+        let progress = Progress::new();
+        let report = if self.measure.dry_run {
+            check.list()
+        } else {
+            check.run(&mut |doing, done| progress.show(doing, done))
+        };
+        drop(progress);
+        Ok(outputs.deliver(report))
+    }
+
+    fn on_every_node(&self, demands: Demands, ranks: &Ranks) -> Result<Status> {
+        let dry_run = self.measure.dry_run.then(|| ("dry-run".into(), "true".into()));
+        ranks.compare_plans("check", &self.own_options().chain(dry_run).collect())?;
+        let check = ranks.agree(self.plan(demands))?;
+        let outputs = ranks.agree(self.outputs(&check.session.report.host, ranks))?;
+        if self.measure.dry_run {
+            return Ok(outputs.deliver(check.list()));
+        }
+        let progress = ranks.has_own_terminal().then(Progress::new);
+        let mut show = |doing: &str, done| progress.iter().for_each(|bar| bar.show(doing, done));
+        let (report, outcome) = cluster::run(&check, ranks, &mut show);
+        drop(progress);
+        let status = outputs.deliver(report);
+        outcome.err().iter().for_each(|error: &Error| super::complain(error));
+        Ok(status)
+    }
+
+    /// A rank without a terminal writes only the files named for its host, if it is first there.
+    fn outputs(&self, host: &str, ranks: &Ranks) -> Result<Outputs> {
+        if ranks.has_own_terminal() {
+            return self.output.open(host);
+        }
+        let is_first = (0..ranks.rank()).all(|other| !ranks.shares_host_with(other));
+        let mut own = self.output.clone();
+        own.outputs.retain(|path| is_first && path.to_string_lossy().contains("{host}"));
+        let mut outputs = own.open(host)?;
+        outputs.standard_output = None;
+        Ok(outputs)
+    }
+}

@@ -1,0 +1,146 @@
+//! What `check` concluded.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Finding, Limit, Status};
+
+/// A verdict on every path of a node, and with several ranks on every node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Check {
+    /// How often all paths were gone through: more than once in a burn-in.
+    pub rounds: u64,
+    /// The bytes that were checked, in all rounds and attempts.
+    pub checked_bytes: u64,
+    /// This node's paths. After a burn-in, each as it was in its worst round.
+    pub paths: Vec<CheckedPath>,
+    /// With several ranks: what each found.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<CheckedNode>,
+}
+
+/// One data path, against what it should do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct CheckedPath {
+    /// Such as `host to G0`.
+    pub name: String,
+    /// What sort of path it is.
+    pub kind: PathKind,
+    /// The verdict.
+    pub verdict: PathVerdict,
+    /// The index of its test in the report.
+    pub test: Option<usize>,
+    /// The best attempt's rate: traffic for a memory, and payload for a link.
+    pub gb_per_s: Option<f64>,
+    /// What the hardware should allow, counted the same way.
+    pub limit: Option<Limit>,
+    /// The rate under which it is slow, from the limit or a profile.
+    pub floor_gb_per_s: Option<f64>,
+    /// The rate from which it passes without remark.
+    pub pass_gb_per_s: Option<f64>,
+    /// What it has in common with the paths that it is compared with.
+    pub siblings: String,
+    /// Its rate over their median.
+    pub share_of_siblings: Option<f64>,
+    /// How often it was measured.
+    pub attempts: u32,
+    /// The likely cause of any verdict but `pass`.
+    pub cause: Option<String>,
+}
+
+/// The sorts of path. A profile's floors go by these names.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum PathKind {
+    /// A copy within a NUMA node, by all its cores.
+    #[default]
+    HostMemory,
+    /// A copy within a GPU's memory.
+    GpuMemory,
+    /// From pinned host memory, by a copy engine.
+    HostToGpu,
+    /// To pinned host memory, by a copy engine.
+    GpuToHost,
+    /// Both at once.
+    HostBothWays,
+    /// From one GPU to another.
+    GpuToGpu,
+    /// Every GPU to every other, at once.
+    AllToAll,
+    /// RDMA through a NIC and back.
+    Nic,
+    /// Messages between ranks.
+    Messages,
+    /// A whole GPU that could not be measured.
+    Gpu,
+}
+
+/// The verdict on a path.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum PathVerdict {
+    // From mildest to worst.
+    /// Not measured.
+    #[default]
+    Skipped,
+    /// Intact, and fast enough as far as can be told.
+    Pass,
+    /// Intact, and between its floor and its pass mark.
+    Marginal,
+    /// Too slow while something else was using it.
+    Busy,
+    /// Too slow.
+    Slow,
+    /// It should have been there to measure.
+    Fail,
+    /// It could not finish.
+    Error,
+    /// Data was damaged.
+    Corrupt,
+}
+
+impl PathVerdict {
+    /// The word that stands for it in every format.
+    pub fn name(self) -> &'static str {
+        ["skipped", "pass", "marginal", "busy", "slow", "fail", "error", "corrupt"][self as usize]
+    }
+
+    /// What it makes of its report.
+    pub fn status(self) -> Status {
+        match self {
+            Self::Skipped => Status::Skipped,
+            Self::Pass | Self::Marginal => Status::Pass,
+            Self::Busy | Self::Slow => Status::Slow,
+            Self::Fail => Status::Fail,
+            Self::Error => Status::Error,
+            Self::Corrupt => Status::Corrupt,
+        }
+    }
+}
+
+/// What one rank found on its node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct CheckedNode {
+    /// The rank.
+    pub rank: u32,
+    /// Its host.
+    pub host: String,
+    /// The verdict on the node.
+    pub status: Status,
+    /// Its paths, also judged against the same paths of the other nodes.
+    pub paths: Vec<CheckedPath>,
+    /// The rules that warn or fail there.
+    pub findings: Vec<Finding>,
+}

@@ -1,0 +1,69 @@
+//! Several nodes at once.
+
+use std::net::TcpListener;
+use std::process::Command;
+
+use harness::{Trial, run, start, trials};
+use serde_json::json;
+
+use crate::node::{self, BRIEF, Node};
+use crate::remarks;
+
+pub fn all() -> Vec<Trial> {
+    let has_mpi = Command::new("mpirun.mpich").arg("--version").output().is_ok();
+    let mut all = trials![node::can_be_made(); the_odd_node_is_named];
+    all.extend(trials![has_mpi; under_mpi_messages_are_checked_too, local_checks_load_no_mpi]);
+    all
+}
+
+fn the_odd_node_is_named() {
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    // Over its own pass mark, so only the other nodes give it away.
+    let behind = json!({ "links": [{ "from": 0, "to": 0, "gb_per_s": 1500 }] });
+    let nodes = [
+        Node::with_gpus(1),
+        Node::with_gpus(1).gpus(behind),
+        Node::with_gpus(1),
+        Node::with_gpus(1),
+    ];
+    let others: Vec<_> = nodes[1..]
+        .iter()
+        .map(|node| start(&mut node.command(&format!("--connect {address}"))))
+        .collect();
+    let table = tempfile::Builder::new().suffix(".txt").tempfile().unwrap();
+    let flags = format!("--listen {address} --ranks 4 --format json -o {}", table.path().display());
+    let report = nodes[0].check(&flags).exits(1).json();
+    others.into_iter().for_each(|other| drop(other.finish().exits(1)));
+
+    let nodes = report["check"]["nodes"].as_array().unwrap();
+    // The made-up nodes share this host's memory, whose rate is whatever it is.
+    let on_gpus: Vec<_> = nodes
+        .iter()
+        .flat_map(|node| remarks(&node["paths"]))
+        .filter(|one| !one.contains("C0"))
+        .collect();
+    assert_eq!(on_gpus, ["slow G0 memory: 75% of the other nodes' rate"]);
+    let page = std::fs::read_to_string(table.path()).unwrap();
+    assert!(page.contains("SLOW on ") && page.contains("messages by tcp"), "{page}");
+}
+
+fn mpirun(arguments: &str) -> harness::Finished {
+    let mut command = Command::new("mpirun.mpich");
+    command.args(["-np", "2"]).arg(harness::binary()).env("UCX_TLS", "self,sm");
+    run(command.args(format!("check {BRIEF} {arguments}").split_whitespace()))
+}
+
+fn under_mpi_messages_are_checked_too() {
+    let report = mpirun("--format json").json();
+    assert_eq!(report["check"]["nodes"].as_array().unwrap().len(), 2);
+    let messages = report["check"]["paths"].as_array().unwrap().last().unwrap();
+    assert_eq!([&messages["name"], &messages["verdict"]], ["messages by mpi", "pass"]);
+    let sizes: Vec<_> =
+        report["tests"].as_array().unwrap().iter().map(|test| &test["messages"]["bytes"]).collect();
+    assert!(sizes.contains(&&json!(393_216)), "{sizes:?}");
+}
+
+fn local_checks_load_no_mpi() {
+    let pages = mpirun("--local").stdout;
+    assert!(pages.matches("Paths:").count() == 2 && !pages.contains("messages"), "{pages}");
+}

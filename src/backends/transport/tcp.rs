@@ -1,9 +1,11 @@
 //! A TCP connection that carries bare payload, and signals between laps.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read, Write};
+use std::io;
 use std::net::{Shutdown, TcpStream};
+use std::os::fd::AsRawFd;
 
+use libc::{MSG_DONTWAIT, MSG_NOSIGNAL};
 use socket2::SockRef;
 
 use super::wait::Waiter;
@@ -35,6 +37,8 @@ struct Tcp {
 
 fn open(setup: &Setup) -> Result<Box<dyn Transport>> {
     let stream = setup.ranks.connect_pair(setup.partner)?;
+    let blocking = stream.set_nonblocking(false).and(stream.set_read_timeout(Some(GLANCE)));
+    blocking.map_err(|error| Error::failed(format!("cannot set up the socket: {error}")))?;
     if let Some(bytes) = setup.plan.socket_buffer {
         let (socket, bytes) = (SockRef::from(&stream), bytes as usize);
         let set = socket.set_send_buffer_size(bytes).and(socket.set_recv_buffer_size(bytes));
@@ -60,19 +64,36 @@ fn progress(result: io::Result<usize>) -> Result<usize, Halt> {
 }
 
 impl Tcp {
+    /// What has arrived, if anything. `sleeps` waits up to a glance for it.
+    fn read(&self, into: &mut [u8], sleeps: bool) -> Result<usize, Halt> {
+        let (socket, flags) = (self.stream.as_raw_fd(), if sleeps { 0 } else { MSG_DONTWAIT });
+        // SAFETY: the kernel writes at most the slice's length.
+        let count = unsafe { libc::recv(socket, into.as_mut_ptr().cast(), into.len(), flags) };
+        progress(usize::try_from(count).map_err(|_| io::Error::last_os_error()))
+    }
+
     fn pump(&mut self, mut from: &[u8], mut into: &mut [u8]) -> Moved {
-        let mut stream = &self.stream;
+        let mut is_stuck = from.is_empty() && !self.waiter.spins();
         while !from.is_empty() || !into.is_empty() {
-            let sent = if from.is_empty() { 0 } else { progress(stream.write(from))? };
-            let received = if into.is_empty() { 0 } else { progress(stream.read(into))? };
-            (from, into) = (&from[sent..], &mut into[received..]);
-            if sent + received > 0 {
-                self.waiter.note_progress();
-                continue;
+            let mut rests = false;
+            if is_stuck {
+                self.waiter.pause(|_| rests = true)?;
             }
-            let events = if from.is_empty() { 0 } else { libc::POLLOUT }
-                | if into.is_empty() { 0 } else { libc::POLLIN };
-            self.waiter.pause(|_| drop(wait_for(&[stream], events, GLANCE)))?;
+            // With nothing to send, sleeping in the read itself saves two system calls.
+            let sleeps = rests && from.is_empty();
+            if rests && !sleeps {
+                let events = libc::POLLOUT | if into.is_empty() { 0 } else { libc::POLLIN };
+                wait_for(&[&self.stream], events, GLANCE);
+            }
+            let write =
+                || SockRef::from(&self.stream).send_with_flags(from, MSG_DONTWAIT | MSG_NOSIGNAL);
+            let sent = if from.is_empty() { 0 } else { progress(write())? };
+            let received = if into.is_empty() { 0 } else { self.read(into, sleeps)? };
+            (from, into) = (&from[sent..], &mut into[received..]);
+            is_stuck = sent + received == 0;
+            if !is_stuck {
+                self.waiter.note_progress();
+            }
         }
         Ok(())
     }
@@ -82,8 +103,7 @@ impl Tcp {
         let (signal, mut bytes) = (self.signal_to_hear.to_le_bytes(), heard.to_vec());
         for _ in 0..SEARCH_READS {
             let mut more = vec![0; SEARCH_BYTES];
-            wait_for(&[&self.stream], libc::POLLIN, GLANCE);
-            let count = progress(self.stream.read(&mut more)).ok()?;
+            let count = self.read(&mut more, true).ok()?;
             bytes.extend(&more[..count]);
             if let Some(surplus) = bytes.windows(signal.len()).position(|word| word == signal) {
                 return Some(surplus as u64);

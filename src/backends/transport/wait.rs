@@ -40,12 +40,16 @@ impl Waiter {
         }
     }
 
+    /// Whether the next wait starts by spinning.
+    pub(super) fn spins(&self) -> bool {
+        self.misses < PATIENCE || self.misses.is_multiple_of(RETRY_INTERVAL)
+    }
+
     /// Returns at once while spinning is worth it. After that it calls `rest` with the time
     /// waited, which gives up the CPU for at most a [`GLANCE`](crate::ranks::GLANCE).
     pub(super) fn pause(&mut self, rest: impl FnOnce(Duration)) -> Moved {
         let waited = self.since.get_or_insert_with(Instant::now).elapsed();
-        let spins = self.misses < PATIENCE || self.misses.is_multiple_of(RETRY_INTERVAL);
-        if spins && waited < SPIN_TIME {
+        if self.spins() && waited < SPIN_TIME {
             return Ok(());
         }
         if std::mem::replace(&mut self.has_rested, true) && waited > SPIN_TIME {

@@ -11,7 +11,7 @@ const SPIN_TIME: Duration = Duration::from_micros(100);
 /// After this many spins in vain the partner is taken to be far away, or to need this very CPU,
 /// and only one wait in so many spins.
 const PATIENCE: u32 = 4;
-const RETRY_INTERVAL: u32 = 64;
+const RETRY_INTERVAL: u32 = 256;
 
 /// The end of the timeout, which is kept for asking the partner whether it is stuck too.
 pub(crate) fn grace(timeout: Duration) -> Duration {
@@ -23,7 +23,7 @@ pub(super) struct Waiter {
     /// When the present stretch without progress began.
     since: Option<Instant>,
     has_rested: bool,
-    /// Waits in a row that spinning did not end.
+    /// Rises with each wait that spinning did not end, and falls with each that it did.
     misses: u32,
 }
 
@@ -36,7 +36,9 @@ impl Waiter {
     pub(super) fn note_progress(&mut self) {
         if self.since.take().is_some() {
             let missed = std::mem::take(&mut self.has_rested);
-            self.misses = if missed { self.misses.wrapping_add(1) } else { 0 };
+            // One lucky spin earns only one more.
+            let after_hit = self.misses.min(PATIENCE).saturating_sub(1);
+            self.misses = if missed { self.misses.wrapping_add(1) } else { after_hit };
         }
     }
 

@@ -44,8 +44,8 @@ impl<'a> Rerun<'a> {
 
     /// Leaves out the flags that the transport would refuse.
     fn through(mut self, transport: &str) -> Self {
-        for (flag, owner) in [("socket-buffer", "tcp"), ("mpi-form", "mpi"), ("memory", "mpi")] {
-            if transport != owner && (flag != "memory" || ["tcp", "shm"].contains(&transport)) {
+        for (flag, owner) in [("socket-buffer", "tcp"), ("mpi-form", "mpi")] {
+            if transport != owner {
                 self.flags.remove(flag);
             }
         }

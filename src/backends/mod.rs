@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 
 pub(crate) use hardware::Hardware;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::integrity::{Check, Content, Image, Stencil};
-use crate::plan::{Location, Transfer};
+use crate::plan::{Location, Mover, Transfer};
 use crate::report::{HostPages, Note};
 
 /// One buffer. Nothing else may touch it during a call, and every call has finished on return.
@@ -30,6 +30,12 @@ pub(crate) trait Memory: Send + Sync {
     fn check(&self, image: &Image) -> Result<Check>;
     fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()>;
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<()>;
+
+    /// As [`Memory::device_address`], for a kernel that cannot do without.
+    fn gpu_address(&self) -> Result<u64> {
+        self.device_address()
+            .ok_or_else(|| Error::failed("the GPU cannot address one of its buffers"))
+    }
 
     /// Where its pages were found, if it is host memory.
     fn pages(&self) -> Option<HostPages> {
@@ -49,21 +55,28 @@ pub(crate) struct Request {
 /// A transfer with its buffers.
 #[derive(Clone)]
 pub(crate) struct Job {
-    /// Its number within the test.
+    /// Its position among the jobs of this rank.
     pub index: usize,
+    /// Its transfer's number within the test, which all ranks agree on.
+    pub number: usize,
     pub transfer: Transfer,
     pub sources: Vec<Arc<dyn Memory>>,
     pub destinations: Vec<Arc<dyn Memory>>,
     /// The bytes to move, the same in every buffer.
     pub payload: Range<u64>,
-    /// The end of the second guard band. [`Job::SCRATCH_BYTES`] follow it in every buffer, for
-    /// the executor's own use.
+    /// The end of the second guard band, and of every buffer.
     pub extent: u64,
     pub stencil: Option<Arc<Stencil>>,
+    /// Whether this is the answering side of a ping-pong, whose buffers are those of both sides.
+    pub answers: bool,
 }
 
 impl Job {
-    pub(crate) const SCRATCH_BYTES: u64 = 256;
+    /// What executes it.
+    pub(crate) fn mover(&self) -> Mover {
+        let pong = self.transfer.pong.as_ref().filter(|_| self.answers);
+        pong.map_or(self.transfer.route.mover, |pong| pong.route.mover)
+    }
 
     pub(crate) fn buffers(&self) -> impl Iterator<Item = &Arc<dyn Memory>> {
         self.sources.iter().chain(&self.destinations)
@@ -98,6 +111,8 @@ pub(crate) struct Outcome {
     pub end: f64,
     /// For a job without destinations: the wrapping sum of the lanes read, over all passes.
     pub checksum: Option<u32>,
+    /// For a ping-pong or a pointer chase: the time of one lap or load.
+    pub latency: Option<f64>,
 }
 
 pub(crate) enum Poll {
@@ -106,13 +121,15 @@ pub(crate) enum Poll {
     Done(Vec<Outcome>),
 }
 
-/// Moves some jobs of a test. An iteration is `arm`, `release`, and `poll` until it is done.
+/// Moves some jobs of a test. An iteration is `prepare`, `arm`, `release`, and `poll` until done.
 /// Dropping an executor at any point ends its work, or else leaks what that work uses.
 pub(crate) trait Executor {
     fn shapes(&self) -> Vec<Shape>;
-    /// Queues the work behind a gate. `contents` has an entry for every job of the test, which a
-    /// job without sources writes.
-    fn arm(&mut self, contents: &[Content]) -> Result<()>;
+    /// Readies an iteration, while no gate is closed yet. `contents` has an entry for every job of
+    /// the test, which a job without sources writes.
+    fn prepare(&mut self, contents: &[Content]) -> Result<()>;
+    /// Queues the work behind a gate.
+    fn arm(&mut self) -> Result<()>;
     /// Opens the gate at `at`, which is at most a moment away.
     fn release(&mut self, at: Instant);
     fn poll(&mut self) -> Result<Poll>;

@@ -1,12 +1,16 @@
 //! Arguments in, exit status out.
 
+mod doctor;
 mod options;
 mod output;
 mod overview;
 mod peak;
 mod pipe;
+mod preset;
 mod progress;
+mod queues;
 mod run;
+mod topo;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -36,6 +40,9 @@ struct Cli {
 enum Command {
     Run(run::Arguments),
     Peak(peak::Arguments),
+    Doctor(doctor::Arguments),
+    Topo(topo::Arguments),
+    Preset(preset::Arguments),
     Pipe(pipe::Arguments),
 }
 
@@ -44,6 +51,9 @@ impl Cli {
         match self.command {
             None => overview::execute(),
             Some(Command::Run(arguments)) => arguments.execute(),
+            Some(Command::Topo(arguments)) => arguments.execute(),
+            Some(Command::Doctor(arguments)) => arguments.execute(),
+            Some(Command::Preset(arguments)) => arguments.execute(),
             Some(Command::Pipe(arguments)) => arguments.execute(),
             Some(Command::Peak(arguments)) => arguments.execute(),
         }
@@ -53,6 +63,11 @@ impl Cli {
 /// The `busmark` binary. It reads the process's arguments and takes over its signals.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
+    // NVIDIA's driver would keep the kernels that it compiles in the user's home folder.
+    if std::env::var_os("CUDA_CACHE_DISABLE").or(std::env::var_os("CUDA_CACHE_PATH")).is_none() {
+        // SAFETY: the process has no other thread yet.
+        unsafe { std::env::set_var("CUDA_CACHE_DISABLE", "1") };
+    }
     let handlers = crate::interrupt::install();
     let handlers = handlers.map_err(|e| Error::failed(format!("cannot handle signals: {e}")));
     let status = exit_status(handlers.and_then(|()| cli.execute()));

@@ -5,6 +5,7 @@
 
 mod fault;
 mod pipe;
+mod preset;
 mod ranks;
 mod rating;
 mod status;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use fault::{Fault, FaultKind};
 pub use pipe::*;
+pub use preset::*;
 pub use ranks::*;
 pub use rating::Rating;
 pub use status::Status;
@@ -63,6 +65,9 @@ pub struct Report {
     /// For `peak`: the user's own kernel, against the attainable peak.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rating: Option<Rating>,
+    /// For `preset`: which one ran, and what it came to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preset: Option<Preset>,
     /// With several ranks: each one, with its own status.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ranks: Vec<Rank>,

@@ -2,6 +2,7 @@
 
 pub(crate) mod peak;
 pub(crate) mod pipe;
+pub(crate) mod presets;
 pub(crate) mod script;
 #[cfg(test)]
 mod tests;
@@ -30,6 +31,19 @@ pub(crate) enum Size {
     Default(u64),
 }
 
+impl Size {
+    pub(crate) fn given_or(given: Option<SizeRange>, default: u64) -> Self {
+        given.map_or(Self::Default(default), Self::Given)
+    }
+
+    pub(crate) fn range(self) -> SizeRange {
+        match self {
+            Self::Given(sizes) => sizes,
+            Self::Default(bytes) => SizeRange { first: bytes, last: bytes },
+        }
+    }
+}
+
 /// Makes a plan's tests for these sizes.
 pub(crate) type Planner<'a> = &'a dyn Fn(&System, SizeRange) -> Result<Vec<plan::Test>>;
 
@@ -51,10 +65,7 @@ impl Session {
         size: Size,
         planner: Planner,
     ) -> Result<Self> {
-        let mut sizes = match size {
-            Size::Given(sizes) => sizes,
-            Size::Default(bytes) => SizeRange { first: bytes, last: bytes },
-        };
+        let mut sizes = size.range();
         let mut tests = planner(&system, sizes)?;
         let systems = std::slice::from_ref(&system);
         checks::check_supported(&tests)?;
@@ -74,6 +85,7 @@ impl Session {
             notes.push(Note::new("size-lowered", text));
         }
         checks::check_memory(&tests, system, 0, PADDING_BYTES)?;
+        notes.extend(logical_gpus(system));
         let report = Report {
             seed: Some(settings.seed),
             options: options(&settings, sizes),
@@ -116,9 +128,18 @@ impl Session {
     }
 }
 
+fn logical_gpus(system: &System) -> Option<Note> {
+    let logical = system.gpus.iter().enumerate().filter(|(_, gpu)| gpu.logical);
+    let numbers = logical.map(|(index, _)| index.to_string()).collect::<Vec<_>>().join(", ");
+    let text = format!(
+        "GPUs {numbers} are logical: what passes between those of one card crosses no link"
+    );
+    (!numbers.is_empty()).then(|| Note::new("logical-gpus", text))
+}
+
 fn gpus_in(tests: &[plan::Test]) -> Vec<u32> {
     let mut gpus = BTreeSet::new();
-    for route in tests.iter().flat_map(|test| &test.transfers).map(|transfer| &transfer.route) {
+    for route in tests.iter().flat_map(|test| &test.transfers).flat_map(plan::Transfer::routes) {
         gpus.extend(route.mover.kind.is_gpu().then_some(route.mover.index));
         gpus.extend(route.locations().filter(|at| at.kind.is_on_gpu()).map(|at| at.index));
     }

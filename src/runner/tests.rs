@@ -97,13 +97,17 @@ impl Executor for Sabotaged {
         self.inner.shapes()
     }
 
-    fn arm(&mut self, contents: &[Content]) -> Result<()> {
+    fn prepare(&mut self, contents: &[Content]) -> Result<()> {
         self.round += 1;
         self.poison = self.destination_stretch();
         if let (3, Harm::Before(harm)) = (self.round, self.harm) {
             harm(&self.scene());
         }
-        self.inner.arm(contents)
+        self.inner.prepare(contents)
+    }
+
+    fn arm(&mut self) -> Result<()> {
+        self.inner.arm()
     }
 
     fn release(&mut self, at: Instant) {
@@ -131,8 +135,9 @@ impl Executor for Sabotaged {
 }
 
 fn session(system: System, text: &str, bytes: u64, tuning: Tuning, settings: Settings) -> Session {
-    let size = Some(SizeRange { first: bytes, last: bytes });
-    script::plan(&Script::from_text("test", text).unwrap(), system, settings, size, tuning).unwrap()
+    let size = Size::Given(SizeRange { first: bytes, last: bytes });
+    let script = Script::from_text("test", text).unwrap();
+    Session::plan("run", system, settings, size, &script::planner(&script, tuning)).unwrap()
 }
 
 fn brief() -> Settings {

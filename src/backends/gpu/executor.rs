@@ -8,6 +8,7 @@ use super::abi;
 use super::card::Card;
 use super::dma::Copies;
 use super::kernel;
+use super::latency::Probe;
 use super::memory::Workshop;
 use super::resources::{Event, Launch, NAP, Pinned, SPIN, Stream, argument};
 use crate::backends::{Executor, Job, Outcome, Poll, Shape};
@@ -31,12 +32,11 @@ const GRACE: Duration = Duration::from_secs(2);
 pub(super) trait Task {
     fn shapes(&self) -> Vec<Shape>;
     fn operations(&self) -> u64;
+    fn takes_cu_mask(&self) -> bool {
+        false
+    }
     /// Readies an iteration, ahead of the gate.
     fn prepare(&mut self, stream: &Stream, contents: &[Content]) -> Result<()>;
-    /// Queues what comes between the gate and the start of the clock.
-    fn lead_in(&self, _stream: &Stream) -> Result<()> {
-        Ok(())
-    }
     fn enqueue(&self, stream: &Stream, operation: u64) -> Result<()>;
     fn outcomes(&self, timing: Timing) -> Result<Vec<Outcome>>;
 }
@@ -59,6 +59,9 @@ struct Lane {
 
 pub(super) struct GpuExecutor {
     card: Arc<Card>,
+    /// Holds the gate. An event goes to whichever engine its stream used last, so a copy's start
+    /// is true only on a stream that never runs a kernel.
+    control: Stream,
     streams: Vec<Stream>,
     lanes: Vec<Lane>,
     gate: Pinned,
@@ -71,15 +74,31 @@ pub(super) struct GpuExecutor {
 impl GpuExecutor {
     pub(super) fn new(workshop: &Arc<Workshop>, jobs: &[&Job], system: &System) -> Result<Self> {
         let card = &workshop.card;
-        let by_dma = |job: &&Job| job.transfer.route.mover.kind == MoverKind::Dma;
-        let (copies, kernels): (Vec<&Job>, Vec<&Job>) = jobs.iter().copied().partition(by_dma);
-        let mut tasks = kernel::tasks(workshop, &kernels, system)?;
-        tasks.extend(copies.into_iter().map(|job| Box::new(Copies::new(job)) as Box<dyn Task>));
-        let streams = (0..tasks.len().min(MAX_STREAMS)).map(|_| Stream::new(card));
+        let (mut tasks, mut kernels): (Vec<Box<dyn Task>>, _) = (Vec::new(), Vec::new());
+        for &job in jobs {
+            if job.transfer.is_latency() {
+                tasks.push(Box::new(Probe::new(workshop, job)?));
+            } else if job.mover().kind == MoverKind::Dma {
+                tasks.push(Box::new(Copies::new(job)));
+            } else {
+                kernels.push(job);
+            }
+        }
+        tasks.extend(kernel::tasks(workshop, &kernels, system)?);
+        // A mask comes from a flag, so all of a test's kernels have the same one.
+        let mask = jobs.iter().find_map(|job| job.transfer.tuning.cu_mask);
+        let stream = |task: &dyn Task| match mask.filter(|_| task.takes_cu_mask()) {
+            Some(mask) => Stream::with_cu_mask(card, mask.words()),
+            None => Stream::new(card),
+        };
+        // Kernels come first, so that none lands on a shared stream that lacks their mask.
+        tasks.sort_by_key(|task| !task.takes_cu_mask());
+        let streams = tasks.iter().take(MAX_STREAMS).map(|task| stream(&**task));
         let lane =
             |task| Ok(Lane { task, start: Event::new(card)?, end: Event::new(card)?, queued: 0 });
         Ok(Self {
             card: card.clone(),
+            control: Stream::new(card)?,
             streams: streams.collect::<Result<_>>()?,
             lanes: tasks.into_iter().map(lane).collect::<Result<_>>()?,
             gate: Pinned::allocate(card, size_of::<abi::Gate>() as u64, 0)?,
@@ -105,12 +124,12 @@ impl GpuExecutor {
             let patience = (GATE_PATIENCE.as_secs_f64() * self.card.ticks_per_second) as u64;
             let arguments = &mut [argument(&self.gate.device_address), argument(&patience)];
             // SAFETY: dropping the executor waits for its streams before the gate goes.
-            unsafe { self.streams[0].launch(launch, arguments) }?;
+            unsafe { self.control.launch(launch, arguments) }?;
             let blocked = self.gate().expired.load(Ordering::SeqCst) != 0;
             self.card.launches_block.store(blocked, Ordering::Relaxed);
         }
-        self.streams[0].record(&self.release)?;
-        self.streams[1..].iter().try_for_each(|stream| stream.wait_for(&self.release))
+        self.control.record(&self.release)?;
+        self.streams.iter().try_for_each(|stream| stream.wait_for(&self.release))
     }
 
     /// Queues the next batch, and tells whether all is queued.
@@ -122,7 +141,6 @@ impl GpuExecutor {
             let batch = lane.queued..total.min(lane.queued + each);
             for operation in batch.clone() {
                 if operation == 0 {
-                    lane.task.lead_in(stream)?;
                     stream.record(&lane.start)?;
                 }
                 lane.task.enqueue(stream, operation)?;
@@ -142,11 +160,15 @@ impl Executor for GpuExecutor {
         self.lanes.iter().flat_map(|lane| lane.task.shapes()).collect()
     }
 
-    fn arm(&mut self, contents: &[Content]) -> Result<()> {
+    fn prepare(&mut self, contents: &[Content]) -> Result<()> {
         for lane in &mut self.lanes {
             lane.queued = 0;
-            lane.task.prepare(&self.streams[0], contents)?;
+            lane.task.prepare(&self.control, contents)?;
         }
+        Ok(())
+    }
+
+    fn arm(&mut self) -> Result<()> {
         self.close_gate()?;
         self.feed().map(drop)
     }
@@ -193,7 +215,7 @@ impl Executor for GpuExecutor {
 impl Drop for GpuExecutor {
     fn drop(&mut self) {
         self.gate().open.store(1, Ordering::SeqCst);
-        for stream in &self.streams {
+        for stream in self.streams.iter().chain([&self.control]) {
             // If this fails, the card is stuck or broken, and nothing on it is freed.
             let _ = stream.finish_within(GRACE);
         }

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -139,7 +139,7 @@ def as_figure(size: int, seconds: Measure) -> Measure:
 
 
 def ping_pongs(bench: Bench, cache: str) -> Iterator[Comparison]:
-    peers = [
+    peers: list[tuple[str, str, Callable[[int, str], float]]] = [
         ("tcp", "NPtcp", partial(netpipe3_seconds, "NPtcp")),
         ("mpi", "NPopenmpi", partial(netpipe3_seconds, "NPopenmpi")),
         ("mpi", "NPmpi", netpipe5_seconds),

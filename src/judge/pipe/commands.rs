@@ -97,11 +97,11 @@ impl<'a> Rerun<'a> {
                 (true, false) if on_one_host => "shm",
                 (true, false) => return vec![self.on_loopback()],
             };
-            let purpose = "another transport: if it is clean, the path is at fault, not the memory";
+            let purpose =
+                "with another transport; if it is clean, the path is at fault, not the memory";
             return vec![experiment(self.clone().through(other), purpose)];
         };
-        let purpose =
-            "another of this MPI's transports: if it is clean, the one in use is at fault";
+        let purpose = "with another MPI transport; if it is clean, the one in use is at fault";
         let mut experiments = vec![experiment(self.clone().on_another_mpi_transport(mpi), purpose)];
         let looks_cached =
             kinds.iter().any(|kind| [FaultKind::Missing, FaultKind::Stale].contains(kind));
@@ -109,7 +109,7 @@ impl<'a> Rerun<'a> {
             let mut reusing = self.clone();
             reusing.flags.insert("buffers".into(), "reuse".into());
             let purpose =
-                "buffers that are never freed: if that is clean, a registration cache is stale";
+                "never freeing the buffers; if that is clean, a registration cache is stale";
             experiments.push(experiment(reusing, purpose));
         }
         experiments
@@ -119,7 +119,7 @@ impl<'a> Rerun<'a> {
         let mut alone = self.clone();
         alone.flags.retain(|flag, _| !["listen", "connect"].contains(&flag.as_str()));
         let purpose =
-            "each host by itself: if both are clean, the network between them is at fault";
+            "on each host by itself; if both are clean, the network between them is at fault";
         Experiment { command: alone.command(), purpose: purpose.into() }
     }
 

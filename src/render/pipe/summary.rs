@@ -68,7 +68,7 @@ fn corruption(report: &Report, found: &Corruption) -> Vec<String> {
     let others = if is_one_side { ", with the same options on the other ranks" } else { "" };
     lines.extend([format!("  to reproduce{others}:"), format!("    {}", found.reproduce)]);
     for experiment in &found.try_next {
-        lines.extend(paragraph(2, &format!("try next {}:", experiment.purpose)));
+        lines.extend(paragraph(2, &format!("try next, {}:", experiment.purpose)));
         lines.push(format!("    {}", experiment.command));
     }
     lines

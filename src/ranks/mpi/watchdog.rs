@@ -1,7 +1,7 @@
 //! A deadline for MPI's blocking calls, which have none of their own.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -47,6 +47,7 @@ pub(crate) type Rescue = Box<dyn FnOnce(Error) -> Result<Status> + Send>;
 pub(super) struct Watchdog {
     /// A count of calls, above the number of the one in progress. Only one thread writes it.
     state: AtomicU64,
+    has_fired: AtomicBool,
     rescue: Mutex<Option<Rescue>>,
 }
 
@@ -57,6 +58,10 @@ impl Watchdog {
         self.state.store(idle | call as u64, Relaxed);
         let result = make();
         self.state.store(idle, Relaxed);
+        // A call that returns after all must not revive a run whose report is out.
+        while self.has_fired.load(Relaxed) {
+            std::thread::park();
+        }
         result
     }
 
@@ -88,6 +93,7 @@ impl Watchdog {
             match (interrupt::check(), since.elapsed()) {
                 // Another rank has reported, and the launcher woke this one only to end it.
                 (Err(_), _) if thawed.is_some_and(|time| time.elapsed() < THAW_TIME) => {
+                    self.has_fired.store(true, Relaxed);
                     return Err(Error::failed("this rank was frozen for longer than --timeout"));
                 }
                 (Err(_), waited) if waited > LONG_WAIT => {
@@ -100,6 +106,7 @@ impl Watchdog {
                 _ => {}
             }
         };
+        self.has_fired.store(true, Relaxed);
         match self.rescue.lock().unwrap_or_else(PoisonError::into_inner).take() {
             Some(rescue) => rescue(error),
             None => Err(error),

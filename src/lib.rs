@@ -18,6 +18,7 @@ mod affinity;
 mod api;
 mod backends;
 mod cli;
+mod compat;
 mod engine;
 mod error;
 mod integrity;

@@ -1,7 +1,7 @@
 //! Arguments in, exit status out.
 
 mod options;
-mod output;
+pub(crate) mod output;
 mod overview;
 mod peak;
 mod preset;
@@ -37,6 +37,7 @@ struct Cli {
 enum Command {
     Run(run::Arguments),
     Peak(peak::Arguments),
+    As(crate::compat::Arguments),
     Preset(preset::Arguments),
 }
 
@@ -46,6 +47,7 @@ impl Cli {
             None => overview::execute(),
             Some(Command::Run(arguments)) => arguments.execute(),
             Some(Command::Preset(arguments)) => arguments.execute(),
+            Some(Command::As(arguments)) => arguments.execute(),
             Some(Command::Peak(arguments)) => arguments.execute(),
         }
     }
@@ -53,15 +55,16 @@ impl Cli {
 
 /// The `busmark` binary. It reads the process's arguments and takes over its signals.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
     // NVIDIA's driver would keep the kernels that it compiles in the user's home folder.
     if std::env::var_os("CUDA_CACHE_DISABLE").or(std::env::var_os("CUDA_CACHE_PATH")).is_none() {
         // SAFETY: the process has no other thread yet.
         unsafe { std::env::set_var("CUDA_CACHE_DISABLE", "1") };
     }
-    let handlers = crate::interrupt::install();
-    let handlers = handlers.map_err(|e| Error::failed(format!("cannot handle signals: {e}")));
-    let status = exit_status(handlers.and_then(|()| cli.execute()));
+    let status = match crate::interrupt::install() {
+        Ok(()) => crate::compat::intercept(&std::env::args_os().collect::<Vec<_>>())
+            .unwrap_or_else(|| exit_status(Cli::parse().execute())),
+        Err(error) => exit_status(Err(Error::failed(format!("cannot handle signals: {error}")))),
+    };
     if crate::backends::gpu::any_card_is_stuck() {
         signal_hook::low_level::exit(status.into());
     }

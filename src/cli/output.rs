@@ -58,7 +58,7 @@ impl Outputs {
 }
 
 /// A reader that has seen enough, such as `head`, is no error.
-pub(super) fn print(text: &str) -> Result<()> {
+pub(crate) fn print(text: &str) -> Result<()> {
     let mut out = io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -129,7 +129,7 @@ fn sibling_of(path: &Path) -> io::Result<NamedTempFile> {
     builder.tempfile_in(folder.unwrap_or(Path::new(".")))
 }
 
-pub(super) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = sibling_of(path)?;
     if let Ok(earlier) = fs::metadata(path) {
         file.as_file().set_permissions(earlier.permissions())?;

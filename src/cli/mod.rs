@@ -1,13 +1,16 @@
 //! Arguments in, exit status out.
 
+mod doctor;
 mod options;
 pub(crate) mod output;
 mod overview;
 mod peak;
+mod pipe;
 mod preset;
 mod progress;
 mod queues;
 mod run;
+mod topo;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -38,7 +41,10 @@ enum Command {
     Run(run::Arguments),
     Peak(peak::Arguments),
     As(crate::compat::Arguments),
+    Doctor(doctor::Arguments),
+    Topo(topo::Arguments),
     Preset(preset::Arguments),
+    Pipe(pipe::Arguments),
 }
 
 impl Cli {
@@ -46,8 +52,11 @@ impl Cli {
         match self.command {
             None => overview::execute(),
             Some(Command::Run(arguments)) => arguments.execute(),
+            Some(Command::Topo(arguments)) => arguments.execute(),
+            Some(Command::Doctor(arguments)) => arguments.execute(),
             Some(Command::Preset(arguments)) => arguments.execute(),
             Some(Command::As(arguments)) => arguments.execute(),
+            Some(Command::Pipe(arguments)) => arguments.execute(),
             Some(Command::Peak(arguments)) => arguments.execute(),
         }
     }

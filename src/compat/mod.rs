@@ -1,21 +1,135 @@
-//! Standing in for other tools.
+//! Standing in for other tools: their arguments become a plan, and its results their output.
 
+mod bandwidth_test;
+mod links;
+mod meter;
+mod nvbandwidth;
 mod transferbench;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
-/// Runs as another tool if the process's arguments ask for that: `busmark as TOOL`, or a link
-/// under the tool's name.
-pub(crate) fn intercept(_arguments: &[OsString]) -> Option<u8> {
-    None
+use crate::error::{Error, Result};
+use crate::report::Status;
+use crate::text::{printable, quoted};
+
+const BAD_INPUT: u8 = 2;
+
+struct Tool {
+    /// The name of its binary, and so of its link.
+    name: &'static str,
+    /// Another name that it answers to.
+    alias: Option<&'static str>,
+    /// From the arguments after the program's name to the exit status.
+    main: fn(&[String]) -> u8,
 }
 
-/// What `busmark --help` shows of the command.
+const TOOLS: [Tool; 3] = [
+    Tool { name: "TransferBench", alias: None, main: transferbench::main },
+    Tool { name: "nvbandwidth", alias: None, main: |all| exit_status(nvbandwidth::main(all)) },
+    Tool { name: "bandwidthTest", alias: None, main: |all| exit_status(bandwidth_test::main(all)) },
+];
+
+impl Tool {
+    fn named(name: &OsStr) -> Option<&'static Self> {
+        let is_meant = |known: &str| name.eq_ignore_ascii_case(known);
+        TOOLS.iter().find(|tool| is_meant(tool.name) || tool.alias.is_some_and(is_meant))
+    }
+
+    fn run(&self, arguments: &[OsString]) -> u8 {
+        let text = |argument: &OsString| {
+            argument.clone().into_string().map_err(|raw| {
+                Error::input(format!("{} is not UTF-8", quoted(&raw.to_string_lossy())))
+            })
+        };
+        match arguments.iter().map(text).collect::<Result<Vec<_>>>() {
+            Ok(arguments) => (self.main)(&arguments),
+            Err(error) => exit_status(Err(error)),
+        }
+    }
+}
+
+/// Runs as another tool if the process's arguments ask for that: `busmark as TOOL`, or a link
+/// under the tool's name. The rest of the arguments never reach busmark's own parser.
+pub(crate) fn intercept(arguments: &[OsString]) -> Option<u8> {
+    let (program, rest) = arguments.split_first()?;
+    if let Some(tool) = Path::new(program).file_name().and_then(Tool::named) {
+        return Some(tool.run(rest));
+    }
+    match rest {
+        [command, name, rest @ ..] if command == "as" => Some(Tool::named(name)?.run(rest)),
+        _ => None,
+    }
+}
+
+/// Behave as another tool, for the scripts that call and parse it
+///
+/// A symbolic link to busmark under the tool's name does the same.
 #[derive(clap::Args)]
-pub(crate) struct Arguments {}
+#[command(after_help = "Examples:
+  busmark as nvbandwidth -t host_to_device_memcpy_ce
+  busmark as bandwidthTest --htod --csv
+  busmark as --link ~/bin")]
+pub(crate) struct Arguments {
+    #[arg(
+        value_name = "TOOL",
+        help = format!("The tool, then its own arguments. One of {}", tool_names()),
+        required_unless_present = "link",
+        trailing_var_arg = true
+    )]
+    command: Vec<String>,
+
+    /// Make a link to this binary under each tool's name in this folder
+    #[arg(long, value_name = "DIR", conflicts_with = "command")]
+    link: Option<PathBuf>,
+}
 
 impl Arguments {
-    pub(crate) fn execute(self) -> crate::error::Result<crate::report::Status> {
-        Ok(crate::report::Status::Skipped)
+    /// A tool that exists has been intercepted before this.
+    pub(crate) fn execute(self) -> Result<Status> {
+        let Some(folder) = &self.link else {
+            let name = quoted(self.command.first().map_or("", String::as_str));
+            return Err(Error::input(format!(
+                "no tool {name}; `as` takes one of {}",
+                tool_names()
+            )));
+        };
+        links::make(folder, &TOOLS.map(|tool| tool.name))?;
+        Ok(Status::Pass)
+    }
+}
+
+fn tool_names() -> String {
+    TOOLS.map(|tool| tool.name).join(", ")
+}
+
+fn exit_status(result: Result<Status>) -> u8 {
+    match result.inspect_err(|error| tell("error", &error.to_string())) {
+        Ok(status) => status.exit_status(),
+        Err(Error::Input(_)) => BAD_INPUT,
+        Err(Error::Failed(_)) => Status::Error.exit_status(),
+        Err(Error::Interrupted) => Status::Interrupted.exit_status(),
+    }
+}
+
+/// For an option that cannot change the result.
+fn warn(text: &str) {
+    tell("warning", text);
+}
+
+fn tell(label: &str, text: &str) {
+    let lines: Vec<_> = text.lines().map(printable).collect();
+    let _ = writeln!(std::io::stderr(), "{label}: {}", lines.join("\n"));
+}
+
+/// Parses a tool's arguments. `None` if they only asked for the help, which has been printed.
+fn parse<T: clap::Parser>(tool: &str, arguments: &[String]) -> Result<Option<T>> {
+    match T::try_parse_from([tool].into_iter().chain(arguments.iter().map(String::as_str))) {
+        Ok(parsed) => Ok(Some(parsed)),
+        Err(error) if error.use_stderr() => {
+            Err(Error::input(error.to_string().trim_start_matches("error: ")))
+        }
+        Err(help) => crate::cli::output::print(&help.to_string()).map(|()| None),
     }
 }

@@ -1,0 +1,111 @@
+//! From a test's times to the figures that nvbandwidth would give for it. Pure.
+
+use super::Options;
+use super::cases::{Case, Pattern};
+use crate::plan::{self, Location};
+use crate::{report, stats};
+
+/// A matrix by row and column.
+pub(super) struct Matrix {
+    pub key: String,
+    pub title: String,
+    pub rows: Vec<Vec<Option<f64>>>,
+}
+
+impl Matrix {
+    /// An empty cell counts as zero, in the minimum too.
+    fn values(&self) -> impl Iterator<Item = f64> {
+        self.rows.iter().flatten().map(|cell| cell.unwrap_or(0.0))
+    }
+
+    pub(super) fn sum(&self) -> f64 {
+        self.values().sum()
+    }
+
+    /// The minimum, the maximum and the average.
+    pub(super) fn spread(&self) -> [f64; 3] {
+        let filled = self.rows.iter().flatten().flatten().count().max(1);
+        [
+            self.values().fold(f64::INFINITY, f64::min),
+            self.values().fold(0.0, f64::max),
+            self.sum() / filled as f64,
+        ]
+    }
+}
+
+/// One cell's test, which has passed.
+pub(super) struct Reading<'a> {
+    pub case: &'a Case,
+    pub options: &'a Options,
+    pub planned: &'a plan::Test,
+    pub result: &'a report::Test,
+}
+
+impl Reading<'_> {
+    /// Its figure in each of the case's matrices.
+    pub(super) fn figures(&self) -> Vec<f64> {
+        let of_copy = |copy| self.average(|sample| self.copy_rate(copy, sample));
+        match self.case.pattern {
+            Pattern::HostLatency | Pattern::PeerLatency => {
+                vec![self.average(|sample| self.result.transfers[0].seconds[sample] * 1e9)]
+            }
+            Pattern::Pair { both_ways: true, .. } => {
+                vec![of_copy(0), of_copy(1), of_copy(0) + of_copy(1)]
+            }
+            Pattern::Fan { .. } => vec![self.average(|n| self.rate(&self.result.transfers, n))],
+            _ => vec![of_copy(0)],
+        }
+    }
+
+    /// What `--verbose` shows.
+    pub(super) fn sample_lines(&self) -> String {
+        let mut text = String::new();
+        for sample in (0..self.samples()).filter(|_| !self.case.is_latency()) {
+            let copies = self.planned.transfers.iter().step_by(self.transfers_per_copy());
+            for (copy, plan::Transfer { route, .. }) in copies.enumerate() {
+                let (from, to) = (buffer(route.sources[0]), buffer(route.destinations[0]));
+                let rate = self.copy_rate(copy, sample);
+                text += &format!("\tSample {sample}: {from} -> {to}: {rate:.2} GB/s\n");
+            }
+            if matches!(self.case.pattern, Pattern::Fan { .. }) {
+                let rate = self.rate(&self.result.transfers, sample);
+                text += &format!("\tSample {sample}: Total Bandwidth : {rate:.2} GB/s\n");
+            }
+        }
+        text
+    }
+
+    fn samples(&self) -> usize {
+        self.result.transfers[0].seconds.len()
+    }
+
+    fn average(&self, figure: impl Fn(usize) -> f64) -> f64 {
+        let figures: Vec<_> = (0..self.samples()).map(figure).collect();
+        let mean = figures.iter().sum::<f64>() / figures.len() as f64;
+        stats::median(&figures).filter(|_| !self.options.use_mean).unwrap_or(mean)
+    }
+
+    fn transfers_per_copy(&self) -> usize {
+        if self.case.is_split() { 2 } else { 1 }
+    }
+
+    /// In one direction.
+    fn copy_rate(&self, copy: usize, sample: usize) -> f64 {
+        let each = self.transfers_per_copy();
+        self.rate(&self.result.transfers[copy * each..][..each], sample) / each as f64
+    }
+
+    /// All their bytes, from the first one's start to the last one's end.
+    fn rate(&self, transfers: &[report::Transfer], sample: usize) -> f64 {
+        let loops = f64::from(self.options.loop_count);
+        let start = |transfer: &report::Transfer| transfer.start_seconds.unwrap_or(0.0) / loops;
+        let first = transfers.iter().map(start).fold(f64::INFINITY, f64::min);
+        let last = transfers.iter().map(|one| start(one) + one.seconds[sample]).fold(0.0, f64::max);
+        let bytes = transfers.iter().map(|transfer| transfer.bytes).sum();
+        stats::gb_per_s(bytes, last - first).unwrap_or(0.0)
+    }
+}
+
+fn buffer(location: Location) -> String {
+    if location.kind.is_on_gpu() { format!("Device {}", location.index) } else { "Host".into() }
+}

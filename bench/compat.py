@@ -20,7 +20,11 @@ from pairs import Bench, Comparison, Measure, output_of
 RATE_TARGET = 0.97
 TIME_TARGET = 0.5
 SMALL = "-b 8 --loopCount 2"
-RATED_BANDWIDTH_TESTS = ["--csv", "--csv --wc --htod --dtoh", "--csv --memory=pageable --htod --dtoh"]
+RATED_BANDWIDTH_TESTS = [
+    "--csv",
+    "--csv --wc --htod --dtoh",
+    "--csv --memory=pageable --htod --dtoh",
+]
 OTHER_LAYOUTS = [
     f"nvbandwidth {SMALL} --json --verbose -p host_to_device device_local",
     f"nvbandwidth {SMALL} --verbose --perfFormatter -t 0 2 18 device_local_copy",
@@ -98,7 +102,9 @@ def is_real(bench: Bench, tool: str) -> bool:
 
 def comparisons(pairs: dict[str, Pair]) -> Iterator[Comparison]:
     if suite := pairs.get("nvbandwidth"):
-        ours, theirs = (side.measure(lambda run: run.seconds) for side in (suite.ours, suite.theirs))
+        ours, theirs = (
+            side.measure(lambda run: run.seconds) for side in (suite.ours, suite.theirs)
+        )
         yield Comparison(
             "Whole suite", ours, "nvbandwidth", theirs, TIME_TARGET, "s", lower_is_better=True
         )

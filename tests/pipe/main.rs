@@ -9,24 +9,8 @@ mod mpi;
 mod proxy;
 mod rig;
 
-use libtest_mimic::{Arguments, Trial};
-
-/// A test that is ignored unless `can_run`.
-fn trial(name: &str, can_run: bool, test: impl FnOnce() + Send + 'static) -> Trial {
-    let run = move || {
-        test();
-        Ok(())
-    };
-    Trial::test(name, run).with_ignored_flag(!can_run)
-}
-
-/// Trials named after their functions.
-macro_rules! trials {
-    ($can_run:expr; $($test:ident),* $(,)?) => {
-        vec![$(crate::trial(stringify!($test), $can_run, $test)),*]
-    };
-}
-use trials;
+use harness::{trial, trials};
+use libtest_mimic::Arguments;
 
 fn main() {
     let mut arguments = Arguments::from_args();

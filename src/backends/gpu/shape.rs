@@ -19,8 +19,9 @@ pub(super) struct Setting {
 }
 
 impl Setting {
-    /// Blocks that fill a PCIe link several times over. More only crowd other transfers out.
-    const PCIE_BLOCKS: u32 = 32;
+    /// Blocks that keep a PCIe link full of reads even against a flood of writes. More only crowd
+    /// other transfers out.
+    const PCIE_BLOCKS: u32 = 256;
 
     /// This transfer's part of the blocks that the GPU holds at a time.
     fn share_of(self, resident: u32) -> u32 {
@@ -49,7 +50,7 @@ impl Grid {
         let many_blocks = transfer.workers.is_none_or(|blocks| blocks > 2 * units);
         let (threads, unroll) = match (route.sources.len(), route.destinations.len()) {
             (..=1, 0) if many_blocks => (256, 8),
-            _ if transfer.workers.is_none() && covering => (256, 1),
+            _ if transfer.workers.is_none() && (covering || setting.over_pcie) => (256, 1),
             _ if many_blocks => (256, 4),
             // Few blocks need as many loads in flight as their registers hold.
             (..=1, _) => (1024, 8),

@@ -4,6 +4,7 @@
 pub(crate) mod cpu;
 pub(crate) mod gpu;
 mod hardware;
+pub(crate) mod transport;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -54,8 +55,10 @@ pub(crate) struct Request {
 /// A transfer with its buffers.
 #[derive(Clone)]
 pub(crate) struct Job {
-    /// Its number within the test.
+    /// Its position among the jobs of this rank.
     pub index: usize,
+    /// Its transfer's number within the test, which all ranks agree on.
+    pub number: usize,
     pub transfer: Transfer,
     pub sources: Vec<Arc<dyn Memory>>,
     pub destinations: Vec<Arc<dyn Memory>>,
@@ -118,13 +121,15 @@ pub(crate) enum Poll {
     Done(Vec<Outcome>),
 }
 
-/// Moves some jobs of a test. An iteration is `arm`, `release`, and `poll` until it is done.
+/// Moves some jobs of a test. An iteration is `prepare`, `arm`, `release`, and `poll` until done.
 /// Dropping an executor at any point ends its work, or else leaks what that work uses.
 pub(crate) trait Executor {
     fn shapes(&self) -> Vec<Shape>;
-    /// Queues the work behind a gate. `contents` has an entry for every job of the test, which a
-    /// job without sources writes.
-    fn arm(&mut self, contents: &[Content]) -> Result<()>;
+    /// Readies an iteration, while no gate is closed yet. `contents` has an entry for every job of
+    /// the test, which a job without sources writes.
+    fn prepare(&mut self, contents: &[Content]) -> Result<()>;
+    /// Queues the work behind a gate.
+    fn arm(&mut self) -> Result<()>;
     /// Opens the gate at `at`, which is at most a moment away.
     fn release(&mut self, at: Instant);
     fn poll(&mut self) -> Result<Poll>;

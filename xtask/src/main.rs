@@ -1,5 +1,6 @@
 //! Chores for busmark's developers: `cargo xtask --help`.
 
+mod guest;
 mod headers;
 mod kernels;
 
@@ -9,6 +10,8 @@ use clap::Parser;
 
 #[derive(Parser)]
 enum Task {
+    /// Run a command in a QEMU guest with two NUMA nodes, an IOMMU and soft-RoCE
+    Guest(guest::Arguments),
     /// Check the CUDA and HIP bindings against the vendors' headers
     Headers(headers::Arguments),
     /// Compile the GPU kernels with clang into kernels/compiled
@@ -22,6 +25,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     std::env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))?;
     match Task::parse() {
+        Task::Guest(arguments) => guest::run(arguments),
         Task::Headers(arguments) => headers::run(arguments),
         Task::Kernels { check } => kernels::compile_all(check),
     }

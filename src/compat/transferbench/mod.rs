@@ -1,6 +1,141 @@
-//! Standing in for TransferBench.
+//! Standing in for TransferBench. `docs/transferbench.md` lists the differences.
+//!
+//! A command turns the `variables` into tests, `cluster` hands them to the runner, `figures`
+//! counts the results as TransferBench does, and the command lays them out.
+
+mod bench;
+mod cluster;
+mod console;
+mod figures;
+mod help;
+mod journal;
+mod lines;
+mod options;
+mod presets;
+mod results;
+mod script;
+mod table;
+#[cfg(test)]
+mod tests;
+mod topology;
+mod variables;
+mod warnings;
+
+use std::path::Path;
+
+use self::bench::Bench;
+use self::cluster::Cluster;
+use self::console::Console;
+use self::lines::Lines;
+use self::options::{Defaults, WORD_BYTES};
+use self::variables::Variables;
+use crate::error::{Error, Result};
+use crate::plan::language::MAX_FILE_BYTES;
+use crate::report::Status;
+use crate::units::parse_size;
+
+/// The release whose surface this follows.
+const VERSION: &str = "1.71.02";
+const DEFAULT_BYTES: u64 = 256 << 20;
+const FAILURE: u8 = 1;
 
 /// Takes the arguments after the program's name, and returns the exit status.
-pub(super) fn main(_arguments: &[String]) -> u8 {
-    0
+pub(super) fn main(arguments: &[String]) -> u8 {
+    let look_up = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into());
+    let console = Console::new(crate::cli::output::print);
+    respond(arguments, &Cluster::discover(), &Variables::new(look_up), &console)
+}
+
+fn respond(
+    arguments: &[String],
+    cluster: &Cluster,
+    variables: &Variables,
+    console: &Console,
+) -> u8 {
+    let conclude = |outcome: Result<Status>, failure: u8| match outcome {
+        Ok(Status::Pass) => 0,
+        Ok(_) => failure,
+        Err(Error::Interrupted) => Status::Interrupted.exit_status(),
+        Err(error) => {
+            console.complain(&error);
+            failure
+        }
+    };
+    let execute = || {
+        let prepare = |defaults| Bench::new(cluster, variables, console, defaults);
+        let Some((command, rest)) = arguments.split_first() else {
+            return overview(&prepare(Defaults::USUAL)?).map(|()| 0);
+        };
+        if let Some(text) = fixed_text(command) {
+            return console.print(text).map(|()| 0);
+        }
+        console.print(banner(cluster))?;
+        let size = rest.first().map(|text| size(text)).transpose()?;
+        let words = rest.get(1..).unwrap_or_default().join(" ");
+        if !words.is_empty() && !matches!(command.as_str(), "cmdline" | "dryrun") {
+            console.remark(&format!("the arguments after the size have no effect: {words}"));
+        }
+        match presets::find(command)? {
+            Some(preset) => {
+                let bench = prepare(preset.defaults)?;
+                Ok(conclude(preset.execute(&bench, size), preset.failure))
+            }
+            None => written_tests(&prepare(Defaults::USUAL)?, command, size, &words).map(|()| 0),
+        }
+    };
+    execute().unwrap_or_else(|error| conclude(Err(error), FAILURE))
+}
+
+fn fixed_text(command: &str) -> Option<String> {
+    match command {
+        "help" => Some(help::SAMPLE.into()),
+        "envvars" => Some(variables::manual()),
+        "presets" => Some(presets::manual()),
+        "-h" | "--help" => Some(help::USAGE.into()),
+        _ => None,
+    }
+}
+
+fn banner(cluster: &Cluster) -> String {
+    let mode = if cluster.ranks() > 1 { "Multi-node via sockets" } else { "Single-node mode" };
+    let (own, rule) = (env!("CARGO_PKG_VERSION"), "=".repeat(109));
+    format!(
+        "TransferBench v{VERSION} (busmark:{own}) (No extra feature support) ({mode})\n{rule}\n"
+    )
+}
+
+fn overview(bench: &Bench) -> Result<()> {
+    let style = bench.options.style;
+    if !style.csv {
+        bench.print(banner(bench.cluster) + help::USAGE)?;
+    }
+    let mut system = bench.cluster.first().clone();
+    system.survey();
+    bench.print(topology::render(&system, style.csv))
+}
+
+fn size(text: &str) -> Result<u64> {
+    match parse_size(text).map_err(Error::input)? {
+        bytes if bytes.is_multiple_of(WORD_BYTES.into()) => Ok(bytes),
+        bytes => {
+            Err(Error::input(format!("numBytesPerTransfer ({bytes}) must be a multiple of 4")))
+        }
+    }
+}
+
+fn written_tests(bench: &Bench, command: &str, size: Option<u64>, words: &str) -> Result<()> {
+    let lines = match command {
+        "cmdline" | "dryrun" if words.is_empty() => {
+            let example = format!("{command} 64M \"1 4 (G0->G0->G1)\"");
+            return Err(Error::input(format!(
+                "{command} takes a size and a test, as in {example}"
+            )));
+        }
+        "cmdline" | "dryrun" => Lines::read(command, &words.replace('\n', " "))?,
+        path => Lines::read(path, &crate::text::read(Path::new(path), MAX_FILE_BYTES)?)?,
+    };
+    match command {
+        "dryrun" => script::dry_run(bench, &lines),
+        _ => script::run(bench, &lines, size.unwrap_or(DEFAULT_BYTES)),
+    }
 }

@@ -1,0 +1,121 @@
+//! The ranks' devices, and the one way by which tests reach the runner.
+
+use std::time::Duration;
+
+use crate::engine::Settings;
+use crate::error::{Error, Result};
+use crate::plan::language::Inventory;
+use crate::plan::{Location, Mover, MoverKind, Route, Test};
+use crate::ranks::RankOptions;
+use crate::report;
+use crate::runner::{Session, Size};
+use crate::system::{Gpu, System, Vendor};
+use crate::units::SizeRange;
+
+/// No variable sets the deadline, so it grows with the work, as if at this rate.
+const SLOWEST_BYTES_PER_SECOND: u64 = 100_000_000;
+const LONGEST_EXTRA_SECONDS: u64 = 24 * 3600;
+
+/// Each test's result. A test runs only when its result is asked for.
+pub(super) type Results = Box<dyn Iterator<Item = report::Test>>;
+type Runner = Box<dyn Fn(Settings, &[Test]) -> Result<Results>>;
+
+pub(super) struct Cluster {
+    /// Each rank's snapshot. There is at least one.
+    pub systems: Vec<System>,
+    pub inventory: Inventory,
+    /// Checks all the tests before any runs.
+    pub runner: Runner,
+}
+
+impl Cluster {
+    /// The hardware queues stay as the user has set them, as they do under TransferBench.
+    pub(super) fn discover() -> Self {
+        let systems = vec![System::discover()];
+        let (inventory, own) = (Inventory::of(&systems), systems[0].clone());
+        let runner = Box::new(move |settings, tests: &[Test]| run(own.clone(), settings, tests));
+        Self { systems, inventory, runner }
+    }
+
+    pub(super) fn ranks(&self) -> u32 {
+        self.systems.len() as u32
+    }
+
+    /// Rank 0's snapshot, which sets the defaults.
+    pub(super) fn first(&self) -> &System {
+        &self.systems[0]
+    }
+
+    pub(super) fn first_gpu(&self) -> Option<&Gpu> {
+        self.first().gpus.first()
+    }
+
+    pub(super) fn is_amd(&self) -> bool {
+        self.first_gpu().is_some_and(|gpu| gpu.vendor == Vendor::Amd)
+    }
+
+    /// The compute units of the first GPU.
+    pub(super) fn units(&self) -> u32 {
+        self.first_gpu().map_or(1, |gpu| gpu.compute_units.max(1))
+    }
+
+    /// The GPUs that every rank has.
+    pub(super) fn gpus(&self) -> u32 {
+        self.systems.iter().map(|system| system.gpus.len() as u32).min().unwrap_or(0)
+    }
+
+    /// Rank 0's NUMA nodes that have CPUs.
+    pub(super) fn nodes(&self) -> u32 {
+        self.inventory.ranks[0].nodes.len() as u32
+    }
+
+    /// With ranks only if there are several.
+    pub(super) fn spell(&self, part: impl std::fmt::Display) -> String {
+        if self.ranks() > 1 { format!("{part:#}") } else { part.to_string() }
+    }
+
+    pub(super) fn spell_all(&self, locations: &[Location]) -> String {
+        match locations {
+            [] => "N".into(),
+            _ => locations.iter().map(|location| self.spell(location)).collect(),
+        }
+    }
+
+    /// Such as `G0->G0->G1`.
+    pub(super) fn spell_route(&self, route: &Route) -> String {
+        let (from, to) = (self.spell_all(&route.sources), self.spell_all(&route.destinations));
+        format!("{from}->{}->{to}", self.spell(route.mover))
+    }
+}
+
+/// The executor of this kind on the device that holds `memory`.
+pub(super) fn mover_at(kind: MoverKind, memory: Location) -> Mover {
+    Mover { rank: memory.rank, ..Mover::new(kind, memory.index) }
+}
+
+/// Every measurement of every command goes through here.
+fn run(system: System, mut settings: Settings, tests: &[Test]) -> Result<Results> {
+    if let Some(launcher) = RankOptions::default().launcher().filter(|launcher| launcher.size > 1) {
+        let (name, size) = (launcher.name, launcher.size);
+        return Err(Error::input(format!("{name} started {size} ranks, but transfers run on one")));
+    }
+    let bytes = |test: &Test| {
+        let each = test.transfers.iter().map(|t| t.bytes.saturating_mul(t.tuning.passes().into()));
+        each.fold(0, u64::saturating_add)
+    };
+    let most = tests.iter().map(bytes).max().unwrap_or(0);
+    settings.timeout +=
+        Duration::from_secs((most / SLOWEST_BYTES_PER_SECOND).min(LONGEST_EXTRA_SECONDS));
+
+    // The transfers have their sizes already, and thresholds rely on their never being lowered.
+    let size = Size::Given(SizeRange { first: most, last: most });
+    let mut session = Session::plan("as", system, settings, size, &|_, _| Ok(tests.to_vec()))?;
+    // One at a time, so that each is printed as it ends and the first failure stops the rest.
+    let results = std::mem::take(&mut session.tests).into_iter().flat_map(move |test| {
+        session.tests = vec![test];
+        // No test may send the data of the one before.
+        session.settings.seed = session.settings.seed.wrapping_add(1);
+        session.run(&mut |_, _| {}).tests
+    });
+    Ok(Box::new(results))
+}

@@ -1,0 +1,84 @@
+//! Each variable is honoured, refused by name, or warned of.
+
+use serde_json::json;
+
+use crate::{amd, assert_fails, assert_near, output, row, rows, run};
+
+const COPY: &str = "cmdline 64K 1 8 G0 G0 G1";
+
+#[test]
+fn what_cannot_be_honoured_is_refused_by_name() {
+    for assignment in [
+        "USE_HSA_DMA=1",
+        "XCC_PREF_TABLE=0",
+        "BLOCK_BYTES=512",
+        "TB_NUM_RANKS=2",
+        "NUM_ITERATIONS=many",
+        "NUM_SUBITERATIONS=0",
+        "NUM_WARMUPS=-1",
+        "GFX_UNROLL=9",
+        "GFX_BLOCK_SIZE=100",
+        "GFX_WORD_SIZE=3",
+        "BYTE_OFFSET=2",
+        "FILL_PATTERN=ABC",
+        "FILL_COMPRESS=50,40",
+        "SHOW_PERCENTILES=100",
+        "CU_MASK=3-1",
+    ] {
+        let (name, value) = assignment.split_once('=').unwrap();
+        assert_fails(
+            &amd(),
+            &format!("{assignment} {COPY}"),
+            1,
+            &format!("{name} cannot be '{value}'"),
+        );
+    }
+    assert_fails(&amd(), "MEM_TYPE=7 a2a", 2, "MEM_TYPE cannot be '7'");
+    assert_fails(&amd(), &format!("OMPI_COMM_WORLD_SIZE=2 {COPY}"), 1, "2 ranks");
+}
+
+#[test]
+fn what_has_no_effect_is_warned_of_beside_the_output() {
+    let finished =
+        run(&amd(), &format!("USE_FINE_GRAIN=1 A2A_LOCAL=1 USE_HSA_DMA=0 STRIDE= {COPY}"));
+    let finished = finished.exits(0);
+    let named: Vec<_> = finished.stderr.lines().filter_map(|line| line.split(' ').nth(1)).collect();
+    assert_eq!(named, ["A2A_LOCAL", "USE_FINE_GRAIN"]);
+    assert!(!finished.stdout.contains("[WARN]"), "{}", finished.stdout);
+}
+
+#[test]
+fn the_listing_has_the_values_in_force() {
+    let text = output(&amd(), "NUM_GPU_DEVICES=2 BYTE_OFFSET=1K a2a 64K");
+    for line in [
+        "BYTE_OFFSET          =         1024 : ",
+        "\n\n[AllToAll Related]\nA2A_DIRECT           =            1 : ",
+    ] {
+        assert!(text.contains(line), "no {line:?} in:\n{text}");
+    }
+    assert!(!output(&amd(), &format!("HIDE_ENV=1 {COPY}")).contains("BYTE_OFFSET"));
+    assert!(output(&amd(), "envvars").contains("(refused unless 256)"));
+}
+
+#[test]
+fn iterations_are_counted_or_timed_and_passes_divided_out() {
+    let text =
+        output(&amd(), &format!("NUM_ITERATIONS=4 NUM_SUBITERATIONS=3 SHOW_ITERATIONS=1 {COPY}"));
+    assert_near(&rows(&text, "Iter 0").iter().map(|row| row[1]).collect::<Vec<_>>(), &[50.0; 4]);
+    assert!(row(&output(&amd(), &format!("NUM_ITERATIONS=-1 {COPY}")), "# Iters Run:")[0] > 1.0);
+}
+
+#[test]
+fn a_mask_and_a_pattern_take_effect() {
+    let rig = amd().with(json!({ "block_gb_per_s": 10, "architecture": "gfx90a" }));
+    let text = output(&rig, &format!("CU_MASK=0-1,8 FILL_COMPRESS=50,50 {COPY}"));
+    assert_near(&row(&text, "Transfer 0")[..1], &[30.0]);
+    assert_eq!(row(&text, "GFX_UNROLL"), [8.0]);
+}
+
+#[test]
+fn the_dump_file_has_each_test_with_its_ranks() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    output(&amd(), &format!("TB_DUMP_CFG_FILE={} {COPY}", file.path().display()));
+    assert_eq!(std::fs::read_to_string(&file).unwrap(), "-1 (R0G0->R0G0->R0G1 8 65536)\n");
+}

@@ -164,14 +164,14 @@ fn hbm_reports_each_gpus_best_setting() {
 
 #[test]
 fn corruption_fails_every_preset() {
-    // The GPU that the faulty path from GPU 0 leads to, and the exit status.
-    for (presets, to, status) in [
-        ("a2a a2asweep p2p rings", 1, 2),
-        ("one2all scaling schmoo", 1, 1),
-        ("hbm", 0, 2),
-        ("gfxsweep", 0, 1),
+    // A local copy crosses its path twice, which would flip a bit back.
+    for (presets, to, fault, status) in [
+        ("a2a a2asweep p2p rings", 1, "flips-bits", 2),
+        ("one2all scaling schmoo", 1, "flips-bits", 1),
+        ("hbm", 0, "flips-bits", 2),
+        ("gfxsweep", 0, "drops-writes", 1),
     ] {
-        let rig = with_links(json!([{ "from": 0, "to": to, "fault": "flips-bits" }]));
+        let rig = with_links(json!([{ "from": 0, "to": to, "fault": fault }]));
         let rig = rig.with(json!({ "gpus": 2 }));
         for preset in presets.split(' ') {
             assert_fails(&rig, &format!("{preset} 64K"), status, "Mismatch");

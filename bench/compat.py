@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """busmark standing in for nvbandwidth and bandwidthTest, beside the real ones on PATH.
 
-Prints every difference in their text, once numbers and versions are masked, and then the ratios
-of their rates and times.
+Prints the ratios of their rates and times, and then every difference in their text (standard output
+and error together) once numbers and versions are masked.
 """
 
 import difflib
@@ -50,7 +50,7 @@ class Command:
     def run(self, number: int) -> Run:
         while len(self.runs) <= number:
             start = time.monotonic()
-            text = output_of(self.words)
+            text = output_of(["sh", "-c", 'exec "$@" 2>&1', "sh", *self.words])
             self.runs.append(Run(text, time.monotonic() - start))
         return self.runs[number]
 

@@ -1,4 +1,7 @@
-//! Hands a tool's tests to the engine one at a time, so that it can print as it goes.
+//! What the tools share in planning copies, and in handing them to the engine one test at a time,
+//! so that they can print as they go.
+
+use std::time::Duration;
 
 use crate::engine::{Engine, Settings};
 use crate::error::{Error, Result};
@@ -6,7 +9,9 @@ use crate::plan::{self, Location, MemoryKind, Mover, MoverKind, Transfer};
 use crate::report::{self, Status};
 use crate::runner::{Session, Size};
 use crate::system::{NumaNode, System};
-use crate::units::format_size;
+use crate::units::{SizeRange, format_size};
+
+const SLOWEST_BYTES_PER_SECOND: u64 = 1_000_000_000;
 
 /// This host, which must have a GPU.
 pub(super) fn discover_gpus() -> Result<System> {
@@ -45,6 +50,26 @@ pub(super) fn copy(
     transfer
 }
 
+/// The time of one pass of these transfers in one sample, from the first start to the last end.
+pub(super) fn span(transfers: &[report::Transfer], sample: usize, passes: u32) -> f64 {
+    let start = |one: &report::Transfer| one.start_seconds.unwrap_or(0.0) / f64::from(passes);
+    let last = transfers.iter().map(|one| start(one) + one.seconds[sample]).fold(0.0, f64::max);
+    last - transfers.iter().map(start).fold(f64::INFINITY, f64::min)
+}
+
+pub(super) fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len().max(1) as f64
+}
+
+pub(super) fn are_peers(system: &System, one: u32, other: u32) -> bool {
+    one != other && reaches(system, one, other) && reaches(system, other, one)
+}
+
+/// Whether one GPU can access another's memory.
+pub(super) fn reaches(system: &System, from: u32, to: u32) -> bool {
+    system.gpus[from as usize].peers.get(to as usize).is_some_and(|link| link.access)
+}
+
 pub(super) fn test(name: &str, transfers: Vec<Transfer>) -> plan::Test {
     plan::Test { name: name.into(), origin: Some(name.into()), transfers, ..plan::Test::default() }
 }
@@ -53,13 +78,17 @@ pub(super) fn test(name: &str, transfers: Vec<Transfer>) -> plan::Test {
 /// since thresholds are tuned to them.
 pub(super) fn session<'a>(
     system: &System,
-    settings: Settings,
+    mut settings: Settings,
     tests: impl IntoIterator<Item = &'a plan::Test>,
 ) -> Result<Session> {
     let tests: Vec<_> = tests.into_iter().cloned().collect();
-    let sizes = || tests.iter().flat_map(|test| &test.transfers).map(|transfer| transfer.bytes);
+    let transfers = || tests.iter().flat_map(|test| &test.transfers);
+    // These tools have no flag for the timeout, so it grows with the longest iteration.
+    let moved = transfers().map(|one| one.bytes.saturating_mul(one.tuning.passes().into())).max();
+    settings.timeout += Duration::from_secs(moved.unwrap_or(0) / SLOWEST_BYTES_PER_SECOND);
+    let sizes = || transfers().map(|transfer| transfer.bytes);
     let (first, last) = (sizes().min().unwrap_or(0), sizes().max().unwrap_or(0));
-    let size = Size::Given(crate::units::SizeRange { first, last });
+    let size = Size::Given(SizeRange { first, last });
     Session::plan("as", system.clone(), settings, size, &|_, _| Ok(tests.clone()))
 }
 

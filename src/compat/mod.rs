@@ -3,13 +3,16 @@
 mod bandwidth_test;
 mod links;
 mod meter;
+mod netpipe;
 mod nvbandwidth;
+mod rocm_bandwidth_test;
 mod transferbench;
 
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use self::netpipe::Module;
 use crate::error::{Error, Result};
 use crate::report::Status;
 use crate::text::{printable, quoted};
@@ -19,22 +22,26 @@ const BAD_INPUT: u8 = 2;
 struct Tool {
     /// The name of its binary, and so of its link.
     name: &'static str,
-    /// Another name that it answers to.
-    alias: Option<&'static str>,
     /// From the arguments after the program's name to the exit status.
     main: fn(&[String]) -> u8,
 }
 
-const TOOLS: [Tool; 3] = [
-    Tool { name: "TransferBench", alias: None, main: transferbench::main },
-    Tool { name: "nvbandwidth", alias: None, main: |all| exit_status(nvbandwidth::main(all)) },
-    Tool { name: "bandwidthTest", alias: None, main: |all| exit_status(bandwidth_test::main(all)) },
+const TOOLS: [Tool; 9] = [
+    Tool { name: "TransferBench", main: transferbench::main },
+    Tool { name: "nvbandwidth", main: |all| exit_status(nvbandwidth::main(all)) },
+    Tool { name: "bandwidthTest", main: |all| exit_status(bandwidth_test::main(all)) },
+    Tool { name: "rocm-bandwidth-test", main: |all| exit_status(rocm_bandwidth_test::main(all)) },
+    Tool { name: "rocm_bandwidth_test", main: |all| exit_status(rocm_bandwidth_test::main(all)) },
+    Tool { name: "NPmpi", main: |all| exit_status(netpipe::main(Module::Mpi, all)) },
+    Tool { name: "NPtcp", main: |all| exit_status(netpipe::main(Module::Tcp, all)) },
+    Tool { name: "NPibverbs", main: |all| exit_status(netpipe::main(Module::Verbs, all)) },
+    Tool { name: "NPmemcpy", main: |all| exit_status(netpipe::main(Module::Memcpy, all)) },
 ];
 
 impl Tool {
     fn named(name: &OsStr) -> Option<&'static Self> {
-        let is_meant = |known: &str| name.eq_ignore_ascii_case(known);
-        TOOLS.iter().find(|tool| is_meant(tool.name) || tool.alias.is_some_and(is_meant))
+        let name = if name.eq_ignore_ascii_case("netpipe") { "NPmpi".as_ref() } else { name };
+        TOOLS.iter().find(|tool| name.eq_ignore_ascii_case(tool.name))
     }
 
     fn run(&self, arguments: &[OsString]) -> u8 {

@@ -1,7 +1,7 @@
 //! nvbandwidth's test cases, and the transfers behind each cell of their matrices. Pure.
 
 use super::Options;
-use crate::compat::meter::{self, on_gpu};
+use crate::compat::meter::{self, are_peers, on_gpu};
 use crate::plan::{self, Location, MemoryKind, Mover, MoverKind, Transfer};
 use crate::system::System;
 
@@ -182,7 +182,7 @@ impl Planner<'_> {
                     .map(|(n, (gpu, to_gpu))| self.with_host(gpu, to_gpu, n))
                     .collect()
             }
-            Pattern::Pair { .. } | Pattern::PeerLatency if !self.are_peers(row, column) => {
+            Pattern::Pair { .. } | Pattern::PeerLatency if !are_peers(self.system, row, column) => {
                 Vec::new()
             }
             Pattern::Pair { reads, both_ways: true } => {
@@ -193,7 +193,7 @@ impl Planner<'_> {
             Pattern::Fan { inward, reads } => {
                 // nvbandwidth runs these kernels on the source's GPU, whatever the name says.
                 let pulled = reads && self.case.mover == MoverKind::Dma;
-                let peers = self.gpus().filter(|&peer| self.are_peers(column, peer));
+                let peers = self.gpus().filter(|&peer| are_peers(self.system, column, peer));
                 let ends = peers.map(|peer| if inward { (peer, column) } else { (column, peer) });
                 ends.map(|(from, to)| self.between(from, to, pulled)).collect()
             }
@@ -205,13 +205,6 @@ impl Planner<'_> {
 
     fn gpus(&self) -> std::ops::Range<u32> {
         0..self.system.gpus.len() as u32
-    }
-
-    fn are_peers(&self, one: u32, other: u32) -> bool {
-        let reaches = |from: u32, to: u32| {
-            self.system.gpus[from as usize].peers.get(to as usize).is_some_and(|link| link.access)
-        };
-        one != other && reaches(one, other) && reaches(other, one)
     }
 
     fn host_memory(&self, gpu: u32) -> Location {

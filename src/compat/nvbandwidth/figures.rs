@@ -2,6 +2,7 @@
 
 use super::Options;
 use super::cases::{Case, Pattern};
+use crate::compat::meter::{mean, span};
 use crate::plan::{self, Location};
 use crate::{report, stats};
 
@@ -81,8 +82,7 @@ impl Reading<'_> {
 
     fn average(&self, figure: impl Fn(usize) -> f64) -> f64 {
         let figures: Vec<_> = (0..self.samples()).map(figure).collect();
-        let mean = figures.iter().sum::<f64>() / figures.len() as f64;
-        stats::median(&figures).filter(|_| !self.options.use_mean).unwrap_or(mean)
+        stats::median(&figures).filter(|_| !self.options.use_mean).unwrap_or_else(|| mean(&figures))
     }
 
     fn transfers_per_copy(&self) -> usize {
@@ -95,14 +95,9 @@ impl Reading<'_> {
         self.rate(&self.result.transfers[copy * each..][..each], sample) / each as f64
     }
 
-    /// All their bytes, from the first one's start to the last one's end.
     fn rate(&self, transfers: &[report::Transfer], sample: usize) -> f64 {
-        let loops = f64::from(self.options.loop_count);
-        let start = |transfer: &report::Transfer| transfer.start_seconds.unwrap_or(0.0) / loops;
-        let first = transfers.iter().map(start).fold(f64::INFINITY, f64::min);
-        let last = transfers.iter().map(|one| start(one) + one.seconds[sample]).fold(0.0, f64::max);
         let bytes = transfers.iter().map(|transfer| transfer.bytes).sum();
-        stats::gb_per_s(bytes, last - first).unwrap_or(0.0)
+        stats::gb_per_s(bytes, span(transfers, sample, self.options.loop_count)).unwrap_or(0.0)
     }
 }
 

@@ -38,6 +38,5 @@ fn device((index, gpu): (usize, &Gpu)) -> String {
 
 /// Only NVML knows it in every kind of container.
 fn driver_version() -> Option<String> {
-    let mut builder = Nvml::builder();
-    builder.lib_path("libnvidia-ml.so.1".as_ref()).init().ok()?.sys_driver_version().ok()
+    Nvml::init().ok()?.sys_driver_version().ok()
 }

@@ -6,6 +6,8 @@ mod json;
 mod machine;
 mod text;
 
+use std::io::Write;
+
 use clap::value_parser;
 
 use self::cases::{Case, Cells};
@@ -141,7 +143,13 @@ impl<'a> Output<'a> {
             self.events.push(event);
             return Ok(());
         }
-        print(&text::of(&event, self.options))
+        let text = text::of(&event, self.options);
+        // Checks written for 0.4 name their cases, and read all that follows a matrix as rates.
+        if matches!(event, Event::Finished) && !self.options.testcase.is_empty() {
+            let _ = std::io::stderr().write_all(text.as_bytes());
+            return Ok(());
+        }
+        print(&text)
     }
 }
 

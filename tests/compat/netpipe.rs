@@ -1,0 +1,121 @@
+//! `busmark as NPmpi` and its siblings. Those with a launcher need Open MPI.
+
+use std::process::Command;
+
+use harness::{Finished, busmark};
+
+use crate::assert_holds;
+use crate::ranks::Mpi;
+
+/// Runs it in a folder of its own, and gives the words of each line of `np.out` too.
+fn run(command: &mut Command) -> (Finished, Vec<Vec<String>>) {
+    let folder = tempfile::tempdir().unwrap();
+    let finished = harness::run(command.current_dir(folder.path()));
+    let table = std::fs::read_to_string(folder.path().join("np.out")).unwrap_or_default();
+    (
+        finished,
+        table.lines().map(|line| line.split_whitespace().map(String::from).collect()).collect(),
+    )
+}
+
+fn launched(ranks: u32, variables: &[String], arguments: &str) -> Command {
+    assert!(Mpi::Open.is_installed(), "this test needs mpirun.openmpi");
+    let pipe = Mpi::Open.launch(ranks, variables, arguments);
+    let mut command = Command::new(pipe.get_program());
+    command.args(pipe.get_args().map(|word| if word == "pipe" { "as".as_ref() } else { word }));
+    command.stdin(std::process::Stdio::null());
+    command
+}
+
+fn sizes(table: &[Vec<String>]) -> Vec<u64> {
+    table.iter().map(|row| row[0].parse().unwrap()).collect()
+}
+
+/// The rate is the bits of all streams over the time, and lies between the lowest and the highest.
+#[track_caller]
+fn assert_adds_up(table: &[Vec<String>], streams: f64) {
+    assert!(!table.is_empty());
+    for row in table {
+        let numbers: Vec<f64> = row.iter().map(|word| word.parse().unwrap()).collect();
+        let [bytes, gbps, lowest, highest, microseconds] = numbers[..] else { panic!("{row:?}") };
+        let rate = |microseconds: f64| streams * bytes * 8e-3 / microseconds;
+        assert!(microseconds > 0.0 && lowest <= gbps && gbps <= highest, "{row:?}");
+        assert!(rate(microseconds + 0.005) - 0.001 <= gbps, "{row:?}");
+        assert!(gbps <= rate(microseconds - 0.005) + 0.001, "{row:?}");
+    }
+}
+
+#[test]
+fn nptcp_prints_netpipe_s_lines_and_table() {
+    let (finished, table) = run(&mut busmark("as NPtcp --start 65536 --end 100000 --repeats 5"));
+    assert_eq!(sizes(&table), [65533, 65536, 65539, 98301, 98304, 98307]);
+    assert_adds_up(&table, 1.0);
+    let text = finished.exits(0).stdout;
+    assert!(text.starts_with("\n      Clock resolution ~ "), "{text}");
+    assert_holds(&text, "7 trials for each message size\n  1:  65.533 KB         5 times -->  ");
+    assert_holds(&text, "secs\n\nCompleted with        max bandwidth  ");
+}
+
+#[test]
+fn fac2_doubles_and_bidir_counts_both_ways() {
+    let (finished, table) =
+        run(&mut busmark("as NPtcp -quicker -fac2 -bidir -start 5000 -end 20000"));
+    assert_holds(&finished.exits(0).stdout, "  3:  20.000 KB ");
+    assert_eq!(sizes(&table), [10_000, 20_000, 40_000]);
+    assert_adds_up(&table, 1.0);
+}
+
+#[test]
+fn npmemcpy_copies_reads_and_writes() {
+    for operation in ["memcpy", "dcopy", "dread", "dwrite"] {
+        let arguments = format!("as NPmemcpy --{operation} --quicker --start 100000 --end 150000");
+        let (finished, table) = run(&mut busmark(&arguments));
+        finished.exits(0);
+        assert_eq!(sizes(&table), [100_000, 150_000]);
+        assert_adds_up(&table, 1.0);
+    }
+}
+
+#[test]
+fn under_mpi_the_rate_is_that_of_all_ranks() {
+    let brief = "--quick --repeats 4 --start 65536 --end 65536 --printhostnames";
+    for (ranks, tool, streams) in
+        [(4, "netpipe --async --sync --anysource", 2.0), (3, "NPmemcpy", 3.0)]
+    {
+        let (finished, table) = run(&mut launched(ranks, &[], &format!("{tool} {brief}")));
+        assert_eq!(finished.exits(0).stdout.matches(" is on host ").count(), ranks as usize);
+        assert_adds_up(&table, streams);
+    }
+}
+
+#[test]
+fn a_damaged_message_is_counted_and_exits_3() {
+    let wrapper = format!("LD_PRELOAD={}", harness::test_library("faulty-mpi").display());
+    let variables = [wrapper, "FAULTY_MPI=flip:0:30".into()];
+    let brief = "NPmpi --quicker --repeats 16 --start 4096 --end 6144";
+    let (finished, table) = run(&mut launched(2, &variables, &format!("{brief} --integrity")));
+    assert_holds(&finished.exits(3).stderr, "corrupted the data\n  bits:");
+    let lines: Vec<_> = table.iter().map(|row| row.join(" ")).collect();
+    assert_eq!(lines, ["4096 bytes 16 times 1 failures", "6144 bytes 16 times 0 failures"]);
+    let (finished, table) = run(&mut launched(2, &variables, brief));
+    assert_holds(&finished.exits(3).stdout, "  0.000  bps  in    0.000 nsecs   1 failures\n");
+    assert_eq!(table[0][1], "0.000");
+}
+
+#[test]
+fn bad_input_is_named() {
+    for (arguments, words) in [
+        ("NPtcp --burst", "--burst is not supported"),
+        ("NPtcp --workload daxpy", "--workload is not supported"),
+        ("NPtcp --async", "NPtcp takes no option 'async'"),
+        ("NPtcp --stream --bidir", "exclude each other"),
+        ("NPtcp --start 9 --end 8", "beyond --end"),
+        ("NPtcp --repeats 0", "--repeats takes a number from 1"),
+        ("NPtcp --end --quick", "--end needs a value"),
+        ("NPtcp --end 1 -o missing/np.out", "cannot write missing/np.out"),
+        ("NPmpi", "mpirun"),
+        ("NPmemcpy --soffset 1", "to be equal"),
+    ] {
+        run(&mut busmark(&format!("as {arguments}"))).0.is_refused_with(words);
+    }
+}

@@ -58,7 +58,7 @@ pub(super) fn span(transfers: &[report::Transfer], sample: usize, passes: u32) -
 }
 
 pub(super) fn mean(values: &[f64]) -> f64 {
-    values.iter().sum::<f64>() / values.len().max(1) as f64
+    if values.is_empty() { 0.0 } else { values.iter().sum::<f64>() / values.len() as f64 }
 }
 
 pub(super) fn are_peers(system: &System, one: u32, other: u32) -> bool {

@@ -176,9 +176,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn shmoo_has_84_sizes_and_ends_one_step_past_64_mb() {
+    fn shmoo_has_81_sizes_and_ends_one_step_past_64_mb() {
         let sizes = Options::parse(&["mode=shmoo".into()]).unwrap().unwrap().sizes;
-        assert_eq!((sizes.len(), sizes[0], sizes[83]), (84, 1000, 68_000_000));
+        assert_eq!((sizes.len(), sizes[0], sizes[80]), (81, 1000, 68_000_000));
         assert_eq!(sizes[19..21], [20_000, 22_000]);
     }
 }

@@ -83,7 +83,7 @@ pub fn main() -> ExitCode {
     ExitCode::from(status)
 }
 
-fn exit_status(result: Result<Status>) -> u8 {
+pub(crate) fn exit_status(result: Result<Status>) -> u8 {
     let error = match result {
         Ok(status) => return status.exit_status(),
         Err(error) => error,

@@ -13,11 +13,10 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use self::netpipe::Module;
+use crate::cli::exit_status;
 use crate::error::{Error, Result};
 use crate::report::Status;
 use crate::text::{printable, quoted};
-
-const BAD_INPUT: u8 = 2;
 
 struct Tool {
     /// The name of its binary, and so of its link.
@@ -109,15 +108,6 @@ impl Arguments {
 
 fn tool_names() -> String {
     TOOLS.map(|tool| tool.name).join(", ")
-}
-
-fn exit_status(result: Result<Status>) -> u8 {
-    match result.inspect_err(|error| tell("error", &error.to_string())) {
-        Ok(status) => status.exit_status(),
-        Err(Error::Input(_)) => BAD_INPUT,
-        Err(Error::Failed(_)) => Status::Error.exit_status(),
-        Err(Error::Interrupted) => Status::Interrupted.exit_status(),
-    }
 }
 
 /// For an option that cannot change the result.

@@ -1,6 +1,9 @@
 //! `busmark check`, on this host and on made-up nodes.
 
 mod here;
+#[allow(dead_code, reason = "only its launchers are used here")]
+#[path = "../pipe/rig.rs"]
+mod launchers;
 mod node;
 mod nodes;
 mod ranks;

@@ -1,23 +1,20 @@
 //! Several nodes at once.
 
-use std::net::TcpListener;
-use std::process::Command;
-
 use harness::{Trial, run, start, trials};
 use serde_json::json;
 
+use crate::launchers::{Mpi, free_address};
 use crate::node::{self, BRIEF, Node};
 use crate::remarks;
 
 pub fn all() -> Vec<Trial> {
-    let has_mpi = Command::new("mpirun.mpich").arg("--version").output().is_ok();
     let mut all = trials![node::can_be_made(); the_odd_node_is_named];
-    all.extend(trials![has_mpi; under_mpi_messages_are_checked_too, local_checks_load_no_mpi]);
+    all.extend(trials![Mpi::Mpich.is_installed(); under_mpi_messages_are_checked_too, local_checks_load_no_mpi]);
     all
 }
 
 fn the_odd_node_is_named() {
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let address = free_address();
     // Over its own pass mark, so only the other nodes give it away.
     let behind = json!({ "links": [{ "from": 0, "to": 0, "gb_per_s": 1500 }] });
     let nodes = [
@@ -48,9 +45,7 @@ fn the_odd_node_is_named() {
 }
 
 fn mpirun(arguments: &str) -> harness::Finished {
-    let mut command = Command::new("mpirun.mpich");
-    command.args(["-np", "2"]).arg(harness::binary()).env("UCX_TLS", "self,sm");
-    run(command.args(format!("check {BRIEF} {arguments}").split_whitespace()))
+    run(&mut Mpi::Mpich.launch_any(2, &[], &format!("check {BRIEF} {arguments}")))
 }
 
 fn under_mpi_messages_are_checked_too() {

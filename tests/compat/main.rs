@@ -3,15 +3,12 @@
 mod bandwidth_test;
 mod consumers;
 mod links;
-mod netpipe;
 mod nvbandwidth;
-#[allow(dead_code, reason = "only its launchers are used here")]
-#[path = "../pipe/rig.rs"]
-mod ranks;
 #[path = "../standin/rig.rs"]
 mod rig;
 mod rocm_bandwidth_test;
 
+use harness::assert_holds;
 use rig::{Rig, Vendor};
 use serde_json::{Value, json};
 
@@ -23,9 +20,4 @@ fn node(vendor: Vendor, links: Value) -> Rig {
 #[track_caller]
 fn assert_near(found: f64, wanted: f64) {
     assert!((found / wanted - 1.0).abs() < 0.005, "{found} is not {wanted}");
-}
-
-#[track_caller]
-fn assert_holds(text: &str, words: &str) {
-    assert!(text.contains(words), "no {words:?} in:\n{text}");
 }

@@ -122,6 +122,11 @@ impl Mpi {
 
     /// `busmark pipe` on some ranks, with `variables` set for them alone. All stays on this host.
     pub fn launch(self, ranks: u32, variables: &[String], arguments: &str) -> Command {
+        self.launch_any(ranks, variables, &format!("pipe {arguments}"))
+    }
+
+    /// As `launch`, with the command among the arguments.
+    pub fn launch_any(self, ranks: u32, variables: &[String], arguments: &str) -> Command {
         let mut command =
             if *HAS_NAMESPACES { isolated_shell(r#"exec "$@""#) } else { Command::new("env") };
         let settings = match self {
@@ -137,7 +142,7 @@ impl Mpi {
             command.args("--mca oob_tcp_if_include lo --mca mpi_yield_when_idle 1".split(' '));
         }
         command.args(["-np", &ranks.to_string(), "env", "UCX_TLS=self,sm"]).args(variables);
-        command.arg(harness::binary()).arg("pipe").args(arguments.split_whitespace());
+        command.arg(harness::binary()).args(arguments.split_whitespace());
         command.stdin(Stdio::null());
         command
     }

@@ -93,7 +93,8 @@ impl Case {
         matches!(self.pattern, Pattern::HostLatency | Pattern::PeerLatency)
     }
 
-    /// Whether nvbandwidth has one kernel move half the buffer each way. Here that is two transfers.
+    /// Whether nvbandwidth has one kernel move half the buffer each way. Here a kernel reads
+    /// half a buffer from the host and writes it back, which loads both directions as evenly.
     pub(super) fn is_split(&self) -> bool {
         matches!(self.pattern, Pattern::Host { both_ways: true, .. })
             && self.mover == MoverKind::Kernel
@@ -174,7 +175,8 @@ impl Planner<'_> {
         match self.case.pattern {
             Pattern::Host { to_gpu, both_ways, all } => {
                 let others = self.gpus().filter(|&other| all && other != column);
-                let ways = [to_gpu, !to_gpu].into_iter().take(if both_ways { 2 } else { 1 });
+                let are_two = both_ways && !self.case.is_split();
+                let ways = [to_gpu, !to_gpu].into_iter().take(if are_two { 2 } else { 1 });
                 let busy = [column].into_iter().chain(others);
                 let copies = busy.flat_map(|gpu| ways.clone().map(move |to_gpu| (gpu, to_gpu)));
                 copies
@@ -218,13 +220,14 @@ impl Planner<'_> {
     /// All but a test's first copy only interfere, and are twice as long so that they outlast it.
     fn with_host(&self, gpu: u32, to_gpu: bool, position: usize) -> Transfer {
         let (host, device, bytes) = (self.host_memory(gpu), on_gpu(gpu), self.options.bytes());
-        let bytes = match position {
-            _ if self.case.is_split() => bytes / 2,
-            0 => bytes,
-            _ => bytes * 2,
-        };
+        let (mover, loops) = ((self.case.mover, gpu), self.options.loop_count);
+        if self.case.is_split() {
+            let mut through = meter::copy((host, host), mover, bytes / 2, loops);
+            through.tuning.cache_hint = Some(crate::plan::CacheHint::Both);
+            return through;
+        }
         let ends = if to_gpu { (host, device) } else { (device, host) };
-        meter::copy(ends, (self.case.mover, gpu), bytes, self.options.loop_count)
+        meter::copy(ends, mover, if position == 0 { bytes } else { bytes * 2 }, loops)
     }
 
     fn between(&self, from: u32, to: u32, pulled: bool) -> Transfer {

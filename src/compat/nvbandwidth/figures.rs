@@ -62,9 +62,16 @@ impl Reading<'_> {
     pub(super) fn sample_lines(&self) -> String {
         let mut text = String::new();
         for sample in (0..self.samples()).filter(|_| !self.case.is_latency()) {
-            let copies = self.planned.transfers.iter().step_by(self.transfers_per_copy());
-            for (copy, plan::Transfer { route, .. }) in copies.enumerate() {
-                let (from, to) = (buffer(route.sources[0]), buffer(route.destinations[0]));
+            for (copy, plan::Transfer { route, .. }) in self.planned.transfers.iter().enumerate() {
+                let device = Location::new(plan::MemoryKind::Device, route.mover.index);
+                let [from, to] = match self.case.pattern {
+                    Pattern::Host { to_gpu: true, .. } if self.case.is_split() => {
+                        [route.sources[0], device]
+                    }
+                    _ if self.case.is_split() => [device, route.destinations[0]],
+                    _ => [route.sources[0], route.destinations[0]],
+                }
+                .map(buffer);
                 let rate = self.copy_rate(copy, sample);
                 text += &format!("\tSample {sample}: {from} -> {to}: {rate:.2} GB/s\n");
             }
@@ -85,14 +92,9 @@ impl Reading<'_> {
         stats::median(&figures).filter(|_| !self.options.use_mean).unwrap_or_else(|| mean(&figures))
     }
 
-    fn transfers_per_copy(&self) -> usize {
-        if self.case.is_split() { 2 } else { 1 }
-    }
-
     /// In one direction.
     fn copy_rate(&self, copy: usize, sample: usize) -> f64 {
-        let each = self.transfers_per_copy();
-        self.rate(&self.result.transfers[copy * each..][..each], sample) / each as f64
+        self.rate(&self.result.transfers[copy..=copy], sample)
     }
 
     fn rate(&self, transfers: &[report::Transfer], sample: usize) -> f64 {

@@ -124,6 +124,11 @@ impl Finished {
     }
 }
 
+#[track_caller]
+pub fn assert_holds(text: &str, words: &str) {
+    assert!(text.contains(words), "no {words:?} in:\n{text}");
+}
+
 /// The codes of a test's or report's notes.
 pub fn note_codes(holder: &Value) -> Vec<&str> {
     let notes = holder["notes"].as_array().expect("notes are a list");

@@ -1,10 +1,13 @@
 //! `busmark as NPmpi` and its siblings. Those with a launcher need Open MPI.
 
+#[allow(dead_code, reason = "only its launchers are used here")]
+#[path = "../pipe/rig.rs"]
+mod ranks;
+
 use std::process::Command;
 
-use harness::{Finished, busmark};
+use harness::{Finished, assert_holds, busmark};
 
-use crate::assert_holds;
 use crate::ranks::Mpi;
 
 /// Runs it in a folder of its own, and gives the words of each line of `np.out` too.
@@ -19,12 +22,7 @@ fn run(command: &mut Command) -> (Finished, Vec<Vec<String>>) {
 }
 
 fn launched(ranks: u32, variables: &[String], arguments: &str) -> Command {
-    assert!(Mpi::Open.is_installed(), "this test needs mpirun.openmpi");
-    let pipe = Mpi::Open.launch(ranks, variables, arguments);
-    let mut command = Command::new(pipe.get_program());
-    command.args(pipe.get_args().map(|word| if word == "pipe" { "as".as_ref() } else { word }));
-    command.stdin(std::process::Stdio::null());
-    command
+    Mpi::Open.launch_any(ranks, variables, &format!("as {arguments}"))
 }
 
 fn sizes(table: &[Vec<String>]) -> Vec<u64> {
@@ -45,7 +43,6 @@ fn assert_adds_up(table: &[Vec<String>], streams: f64) {
     }
 }
 
-#[test]
 fn nptcp_prints_netpipe_s_lines_and_table() {
     let (finished, table) = run(&mut busmark("as NPtcp --start 65536 --end 100000 --repeats 5"));
     assert_eq!(sizes(&table), [65533, 65536, 65539, 98301, 98304, 98307]);
@@ -56,7 +53,6 @@ fn nptcp_prints_netpipe_s_lines_and_table() {
     assert_holds(&text, "secs\n\nCompleted with        max bandwidth  ");
 }
 
-#[test]
 fn fac2_doubles_and_bidir_counts_both_ways() {
     let (finished, table) =
         run(&mut busmark("as NPtcp -quicker -fac2 -bidir -start 5000 -end 20000"));
@@ -65,7 +61,6 @@ fn fac2_doubles_and_bidir_counts_both_ways() {
     assert_adds_up(&table, 1.0);
 }
 
-#[test]
 fn npmemcpy_copies_reads_and_writes() {
     for operation in ["memcpy", "dcopy", "dread", "dwrite"] {
         let arguments = format!("as NPmemcpy --{operation} --quicker --start 100000 --end 150000");
@@ -76,7 +71,6 @@ fn npmemcpy_copies_reads_and_writes() {
     }
 }
 
-#[test]
 fn under_mpi_the_rate_is_that_of_all_ranks() {
     let brief = "--quick --repeats 4 --start 65536 --end 65536 --printhostnames";
     for (ranks, tool, streams) in
@@ -88,7 +82,6 @@ fn under_mpi_the_rate_is_that_of_all_ranks() {
     }
 }
 
-#[test]
 fn a_damaged_message_is_counted_and_exits_3() {
     let wrapper = format!("LD_PRELOAD={}", harness::test_library("faulty-mpi").display());
     let variables = [wrapper, "FAULTY_MPI=flip:0:30".into()];
@@ -102,7 +95,6 @@ fn a_damaged_message_is_counted_and_exits_3() {
     assert_eq!(table[0][1], "0.000");
 }
 
-#[test]
 fn bad_input_is_named() {
     for (arguments, words) in [
         ("NPtcp --burst", "--burst is not supported"),
@@ -118,4 +110,10 @@ fn bad_input_is_named() {
     ] {
         run(&mut busmark(&format!("as {arguments}"))).0.is_refused_with(words);
     }
+}
+
+fn main() {
+    let mut all = harness::trials![true; nptcp_prints_netpipe_s_lines_and_table, fac2_doubles_and_bidir_counts_both_ways, npmemcpy_copies_reads_and_writes, bad_input_is_named];
+    all.extend(harness::trials![Mpi::Open.is_installed(); under_mpi_the_rate_is_that_of_all_ranks, a_damaged_message_is_counted_and_exits_3]);
+    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), all).exit();
 }

@@ -1,5 +1,8 @@
 //! Arguments in, exit status out.
 
+mod compare;
+mod completions;
+mod man;
 mod options;
 mod output;
 mod overview;
@@ -7,7 +10,9 @@ mod peak;
 mod preset;
 mod progress;
 mod queues;
+mod report;
 mod run;
+mod schema;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -37,6 +42,11 @@ struct Cli {
 enum Command {
     Run(run::Arguments),
     Peak(peak::Arguments),
+    Man(man::Arguments),
+    Completions(completions::Arguments),
+    Schema(schema::Arguments),
+    Compare(compare::Arguments),
+    Report(report::Arguments),
     Preset(preset::Arguments),
 }
 
@@ -46,6 +56,11 @@ impl Cli {
             None => overview::execute(),
             Some(Command::Run(arguments)) => arguments.execute(),
             Some(Command::Preset(arguments)) => arguments.execute(),
+            Some(Command::Report(arguments)) => arguments.execute(),
+            Some(Command::Compare(arguments)) => arguments.execute(),
+            Some(Command::Schema(arguments)) => arguments.execute(),
+            Some(Command::Completions(arguments)) => arguments.execute(),
+            Some(Command::Man(arguments)) => arguments.execute(),
             Some(Command::Peak(arguments)) => arguments.execute(),
         }
     }

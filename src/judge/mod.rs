@@ -1,6 +1,7 @@
 //! Limits, and what to make of a measurement. Pure: it sees the snapshot and the results.
 
 mod caches;
+pub(crate) mod compare;
 pub(crate) mod limits;
 mod notes;
 pub(crate) mod presets;

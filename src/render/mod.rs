@@ -1,9 +1,12 @@
 //! The report's formats.
 
+mod compare;
 mod csv;
 mod grid;
+mod html;
 mod peak;
 mod preset;
+mod prometheus;
 mod transfers;
 mod words;
 
@@ -22,11 +25,20 @@ pub enum Format {
     Json,
     /// A row for each transfer
     Csv,
+    /// One page with pictures, which opens offline
+    Html,
+    /// Metrics for node_exporter's textfile collector
+    Prometheus,
 }
 
 impl Format {
-    pub(crate) const EXTENSIONS: [(&'static str, Self); 3] =
-        [("json", Self::Json), ("csv", Self::Csv), ("txt", Self::Table)];
+    pub(crate) const EXTENSIONS: [(&'static str, Self); 5] = [
+        ("json", Self::Json),
+        ("csv", Self::Csv),
+        ("txt", Self::Table),
+        ("html", Self::Html),
+        ("prom", Self::Prometheus),
+    ];
 }
 
 impl Report {
@@ -37,7 +49,10 @@ impl Report {
             Format::Json => {
                 serde_json::to_string_pretty(self).expect("a report is plain data") + "\n"
             }
+            Format::Csv if self.command == "compare" => compare::csv(self),
             Format::Csv => csv::render(self),
+            Format::Html => html::render(self),
+            Format::Prometheus => prometheus::render(self),
         }
     }
 }
@@ -45,6 +60,7 @@ impl Report {
 fn table(report: &Report) -> String {
     let lines = match report.command.as_str() {
         "preset" => preset::lines(report),
+        "compare" => compare::lines(report),
         "peak" => peak::lines(report),
         _ => transfers::lines(report),
     };

@@ -3,7 +3,9 @@
 //! Users keep these reports, so a field is never renamed or removed, and a missing one reads as
 //! its default.
 
+mod comparison;
 mod fault;
+pub(crate) mod load;
 mod preset;
 mod rating;
 mod status;
@@ -14,6 +16,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use comparison::*;
 pub use fault::{Fault, FaultKind};
 pub use preset::*;
 pub use rating::Rating;
@@ -61,6 +64,9 @@ pub struct Report {
     /// For `peak`: the user's own kernel, against the attainable peak.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rating: Option<Rating>,
+    /// For `compare`: what differs between the reports.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
     /// For `preset`: which one ran, and what it came to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preset: Option<Preset>,

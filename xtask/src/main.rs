@@ -1,5 +1,6 @@
 //! Chores for busmark's developers: `cargo xtask --help`.
 
+mod dist;
 mod kernels;
 
 use std::path::Path;
@@ -8,6 +9,8 @@ use clap::Parser;
 
 #[derive(Parser)]
 enum Task {
+    /// Make a tarball whose binary needs only glibc 2.17
+    Dist(dist::Arguments),
     /// Compile the GPU kernels with clang into kernels/compiled
     Kernels {
         /// Only make sure that the committed files match the source
@@ -19,6 +22,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     std::env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))?;
     match Task::parse() {
+        Task::Dist(arguments) => dist::run(arguments),
         Task::Kernels { check } => kernels::compile_all(check),
     }
 }

@@ -1,0 +1,10 @@
+//! `busmark man`.
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {}
+
+impl Arguments {
+    pub(super) fn execute(self) -> crate::error::Result<crate::report::Status> {
+        Ok(crate::report::Status::Skipped)
+    }
+}

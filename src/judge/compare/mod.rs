@@ -1,0 +1,1 @@
+//! Regressions between two reports, and the outliers of a fleet.

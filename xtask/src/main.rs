@@ -1,6 +1,7 @@
 //! Chores for busmark's developers: `cargo xtask --help`.
 
 mod dist;
+mod headers;
 mod kernels;
 
 use std::path::Path;
@@ -11,6 +12,8 @@ use clap::Parser;
 enum Task {
     /// Make a tarball whose binary needs only glibc 2.17
     Dist(dist::Arguments),
+    /// Check the CUDA and HIP bindings against the vendors' headers
+    Headers(headers::Arguments),
     /// Compile the GPU kernels with clang into kernels/compiled
     Kernels {
         /// Only make sure that the committed files match the source
@@ -23,6 +26,7 @@ fn main() -> anyhow::Result<()> {
     std::env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))?;
     match Task::parse() {
         Task::Dist(arguments) => dist::run(arguments),
+        Task::Headers(arguments) => headers::run(arguments),
         Task::Kernels { check } => kernels::compile_all(check),
     }
 }

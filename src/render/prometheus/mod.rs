@@ -1,5 +1,79 @@
-//! The prometheus format.
+//! Metrics for node_exporter's textfile collector, in base units. Dashboards and alerts depend on
+//! the names, so they are kept for good; `docs/recipes.md` lists them.
 
-pub(super) fn render(_: &crate::report::Report) -> String {
-    String::new()
+mod exposition;
+
+use std::time::UNIX_EPOCH;
+
+use exposition::{Exposition, Gauge, Labels};
+
+use crate::report::load::saved_word;
+use crate::report::{ChangeKind, ComparedReport, Report, Test, Transfer};
+
+const INFO: Gauge = ("info", "Always 1, with busmark's version and the verdict as labels.");
+const EXIT_STATUS: Gauge =
+    ("exit_status", "0 passed, 1 slow or failed, 3 corrupt, 4 unfinished, 130 interrupted.");
+const START: Gauge = ("start_time_seconds", "When the run started, since the Unix epoch.");
+const DURATION: Gauge = ("duration_seconds", "How long the run took.");
+const TEST_STATUS: Gauge = ("test_status", "Always 1, with the test's verdict as a label.");
+const TEST_RATE: Gauge =
+    ("test_bytes_per_second", "The payload of all the test's transfers, by the wall clock.");
+const RATE: Gauge =
+    ("transfer_bytes_per_second", "Payload over the median time; absent if corrupt.");
+const LIMIT: Gauge = ("transfer_limit_bytes_per_second", "The rate that the hardware allows.");
+const MEDIAN: Gauge = ("transfer_median_seconds", "The median time of one pass, or the latency.");
+const SIZE: Gauge = ("transfer_size_bytes", "The payload of one pass.");
+const CHECKED: Gauge = ("transfer_checked_bytes", "The payload that was verified.");
+const CORRUPT: Gauge = ("transfer_corrupt_iterations", "The iterations in which data was damaged.");
+const FINDING: Gauge = ("finding_status", "Always 1, with the rule's verdict as a label.");
+const COMPARED: Gauge =
+    ("compared_status", "Always 1, with a compared report's verdict as a label.");
+const CHANGES: Gauge = ("compared_changes", "A compared report's changes of each kind.");
+
+pub(super) fn render(report: &Report) -> String {
+    let mut out = Exposition::new(&[("host", &report.host), ("command", &report.full_command())]);
+    out.add(INFO, &[("version", &report.version), ("status", report.status.name())], 1.0);
+    out.add(EXIT_STATUS, &[], f64::from(report.status.exit_status()));
+    let started = humantime::parse_rfc3339(&report.started).ok();
+    let started = started.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    out.add(START, &[], started.map(|time| time.as_secs_f64()));
+    out.add(DURATION, &[], report.elapsed_seconds);
+    report.tests.iter().for_each(|test| add_test(&mut out, test));
+    for finding in &report.findings {
+        out.add(FINDING, &[("rule", &finding.rule), ("status", &saved_word(finding.status))], 1.0);
+    }
+    let compared = report.comparison.iter().flat_map(|comparison| &comparison.reports);
+    compared.for_each(|compared| add_compared(&mut out, compared));
+    out.into_text()
+}
+
+fn bytes_per_second(gb_per_s: Option<f64>) -> Option<f64> {
+    gb_per_s.map(|rate| (rate * 1e9).round())
+}
+
+fn add_test(out: &mut Exposition, test: &Test) {
+    out.add(TEST_STATUS, &[("test", &test.name), ("status", test.status.name())], 1.0);
+    out.add(TEST_RATE, &[("test", &test.name)], bytes_per_second(test.aggregate_gb_per_s));
+    for transfer in &test.transfers {
+        add_transfer(out, &[("test", &test.name), ("spec", &transfer.spec)], transfer);
+    }
+}
+
+fn add_transfer(out: &mut Exposition, labels: Labels, transfer: &Transfer) {
+    let times = transfer.percentiles.filter(|_| transfer.corrupt_iterations == 0);
+    out.add(RATE, labels, bytes_per_second(transfer.gb_per_s));
+    out.add(LIMIT, labels, bytes_per_second(transfer.limit.as_ref().map(|limit| limit.gb_per_s)));
+    out.add(MEDIAN, labels, times.map(|times| times.p50));
+    out.add(SIZE, labels, transfer.bytes as f64);
+    out.add(CHECKED, labels, transfer.checked_bytes as f64);
+    out.add(CORRUPT, labels, transfer.corrupt_iterations as f64);
+}
+
+fn add_compared(out: &mut Exposition, compared: &ComparedReport) {
+    let [host, file] = [("compared_host", &*compared.host), ("file", &compared.file)];
+    out.add(COMPARED, &[host, file, ("status", compared.status.name())], 1.0);
+    for kind in [ChangeKind::Failed, ChangeKind::Slower, ChangeKind::Missing, ChangeKind::Faster] {
+        let count = compared.changes.iter().filter(|change| change.kind == kind).count();
+        out.add(CHANGES, &[host, file, ("kind", &saved_word(kind))], count as f64);
+    }
 }

@@ -3,16 +3,19 @@
 mod compare;
 mod completions;
 mod man;
+mod doctor;
 mod options;
 mod output;
 mod overview;
 mod peak;
+mod pipe;
 mod preset;
 mod progress;
 mod queues;
 mod report;
 mod run;
 mod schema;
+mod topo;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -47,7 +50,10 @@ enum Command {
     Schema(schema::Arguments),
     Compare(compare::Arguments),
     Report(report::Arguments),
+    Doctor(doctor::Arguments),
+    Topo(topo::Arguments),
     Preset(preset::Arguments),
+    Pipe(pipe::Arguments),
 }
 
 impl Cli {
@@ -55,12 +61,15 @@ impl Cli {
         match self.command {
             None => overview::execute(),
             Some(Command::Run(arguments)) => arguments.execute(),
+            Some(Command::Topo(arguments)) => arguments.execute(),
+            Some(Command::Doctor(arguments)) => arguments.execute(),
             Some(Command::Preset(arguments)) => arguments.execute(),
             Some(Command::Report(arguments)) => arguments.execute(),
             Some(Command::Compare(arguments)) => arguments.execute(),
             Some(Command::Schema(arguments)) => arguments.execute(),
             Some(Command::Completions(arguments)) => arguments.execute(),
             Some(Command::Man(arguments)) => arguments.execute(),
+            Some(Command::Pipe(arguments)) => arguments.execute(),
             Some(Command::Peak(arguments)) => arguments.execute(),
         }
     }

@@ -64,6 +64,7 @@ impl<'a> Engine<'a> {
         let Settings { pattern, seed, .. } = self.settings;
         let job = |(index, transfer): (usize, _)| Job {
             index,
+            number: index,
             payload: payload(transfer),
             extent: extent(transfer),
             sources: buffers.by_ref().take(transfer.sources().count()).collect(),
@@ -175,7 +176,10 @@ impl Run<'_> {
 
     fn timed_region(&mut self, contents: &[Content]) -> Result<Vec<Outcome>> {
         for executor in &mut self.executors {
-            executor.arm(contents)?;
+            executor.prepare(contents)?;
+        }
+        for executor in &mut self.executors {
+            executor.arm()?;
         }
         let release = Instant::now() + RELEASE_LEAD;
         for executor in &mut self.executors {

@@ -2,8 +2,10 @@
 
 mod caches;
 pub(crate) mod compare;
+pub(crate) mod doctor;
 pub(crate) mod limits;
 mod notes;
+pub(crate) mod pipe;
 pub(crate) mod presets;
 pub(crate) mod rating;
 mod serialized;

@@ -2,11 +2,14 @@
 
 mod compare;
 mod csv;
+mod doctor;
 mod grid;
 mod html;
 mod peak;
+mod pipe;
 mod preset;
 mod prometheus;
+mod topo;
 mod transfers;
 mod words;
 
@@ -50,6 +53,8 @@ impl Report {
                 serde_json::to_string_pretty(self).expect("a report is plain data") + "\n"
             }
             Format::Csv if self.command == "compare" => compare::csv(self),
+            Format::Csv if self.command == "topo" => topo::csv(self),
+            Format::Csv if self.command == "doctor" => doctor::csv(self),
             Format::Csv => csv::render(self),
             Format::Html => html::render(self),
             Format::Prometheus => prometheus::render(self),
@@ -59,8 +64,11 @@ impl Report {
 
 fn table(report: &Report) -> String {
     let lines = match report.command.as_str() {
+        "topo" => topo::lines(report),
+        "doctor" => doctor::lines(report),
         "preset" => preset::lines(report),
         "compare" => compare::lines(report),
+        "pipe" => pipe::lines(report),
         "peak" => peak::lines(report),
         _ => transfers::lines(report),
     };

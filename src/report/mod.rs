@@ -6,7 +6,9 @@
 mod comparison;
 mod fault;
 pub(crate) mod load;
+mod pipe;
 mod preset;
+mod ranks;
 mod rating;
 mod status;
 mod test;
@@ -18,7 +20,9 @@ use serde::{Deserialize, Serialize};
 
 pub use comparison::*;
 pub use fault::{Fault, FaultKind};
+pub use pipe::*;
 pub use preset::*;
+pub use ranks::*;
 pub use rating::Rating;
 pub use status::Status;
 pub use test::{HostPages, Limit, Percentiles, Place, Test, Transfer};
@@ -70,6 +74,12 @@ pub struct Report {
     /// For `preset`: which one ran, and what it came to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preset: Option<Preset>,
+    /// With several ranks: each one, with its own status.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ranks: Vec<Rank>,
+    /// For `pipe`: what each transport came to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pipe: Option<Pipe>,
 }
 
 impl Report {

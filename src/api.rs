@@ -1,6 +1,6 @@
 //! Running transfers from a Rust program.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::engine::{Length, Settings, Verify};
 use crate::error::Error;
@@ -12,6 +12,11 @@ use crate::system::System;
 use crate::units::SizeRange;
 
 /// Tests in the transfer language, parsed but not yet matched with a host's devices.
+///
+/// ```
+/// let refusal = busmark::Plan::parse("C0->").err().expect("a transfer needs three parts");
+/// assert!(matches!(refusal, busmark::Error::Input(_)));
+/// ```
 pub struct Plan(Script);
 
 /// How to measure. Start from [`Options::default`]; `None` means what the command line does
@@ -45,6 +50,12 @@ impl Plan {
         if options.size == Some(0) || options.iterations == Some(0) {
             return Err(Error::input("the size and the iterations must be above zero"));
         }
+        if options.timeout == Some(Duration::ZERO) {
+            return Err(Error::input("the timeout must be above zero"));
+        }
+        if options.size.is_some() && !self.0.uses_default_size() {
+            return Err(Error::input("the size would have no effect: every transfer has its own"));
+        }
         let defaults = Settings::default();
         let settings = Settings {
             length: options.iterations.map_or(defaults.length, Length::Iterations),
@@ -58,6 +69,8 @@ impl Plan {
         let size = Size::given_or(size, script::DEFAULT_BYTES);
         let planner = script::planner(&self.0, Tuning::default());
         let session = Session::plan("run", system.clone(), settings, size, &planner)?;
-        Ok(session.run(&mut |_, _| ()))
+        let start = Instant::now();
+        let report = session.run(&mut |_, _| ());
+        Ok(Report { elapsed_seconds: start.elapsed().as_secs_f64(), ..report })
     }
 }

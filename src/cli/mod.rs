@@ -2,8 +2,8 @@
 
 mod compare;
 mod completions;
-mod man;
 mod doctor;
+mod man;
 mod options;
 mod output;
 mod overview;

@@ -1,1 +1,35 @@
-fn main() {}
+//! What busmark hands to other programs: pages, metrics, manuals, packages. A test is ignored where
+//! a program that it needs is absent; `.ci/setup.d/reports.sh` installs them all.
+
+mod browser;
+mod builds;
+mod consumers;
+mod docs;
+#[path = "../reports/samples.rs"]
+mod samples;
+
+use std::path::Path;
+
+use libtest_mimic::{Arguments, Trial};
+
+fn main() {
+    let trials = [builds::trials(), browser::trials(), consumers::trials(), docs::trials()];
+    libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
+}
+
+fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+fn is_installed(program: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
+}
+
+fn trial(name: &str, programs: &[&str], test: impl FnOnce() + Send + 'static) -> Trial {
+    let body = || {
+        test();
+        Ok(())
+    };
+    Trial::test(name, body).with_ignored_flag(!programs.iter().all(|one| is_installed(one)))
+}

@@ -1,5 +1,62 @@
-//! The html format.
+//! One page that needs no script and no other file. Every section is built from the report's
+//! general fields and left out if it has nothing to show, so any command's report makes a page.
 
-pub(super) fn render(_: &crate::report::Report) -> String {
-    String::new()
+mod axis;
+mod chart;
+mod comparison;
+mod curves;
+mod details;
+mod findings;
+mod heat_maps;
+mod links;
+mod parts;
+mod results;
+mod timeline;
+mod topology;
+
+use maud::{DOCTYPE, PreEscaped, html};
+
+use crate::report::Report;
+use crate::text::printable;
+
+const STYLE: &str = include_str!("style.css");
+/// Should a name ever slip through unescaped, the browser still runs and fetches nothing.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+
+pub(super) fn render(report: &Report) -> String {
+    let links = links::measured(report);
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title {
+                    (report.status.name().to_uppercase()) ": busmark " (report.full_command())
+                    " on " (report.host)
+                }
+                link rel="icon" href="data:,";
+                style { (PreEscaped(STYLE)) }
+            }
+            body {
+                (findings::verdict(report))
+                main {
+                    (findings::section(report))
+                    @if let Some(comparison) = &report.comparison {
+                        (comparison::section(comparison))
+                    } @else {
+                        (topology::section(report, &links))
+                        (heat_maps::section(report, &links))
+                        (curves::section(report))
+                        (timeline::section(report))
+                        (results::section(report))
+                    }
+                    (details::section(report))
+                }
+            }
+        }
+    };
+    // maud has escaped the markup in names; this spells out what could reorder or hide text.
+    page.into_string().split('\n').map(|line| printable(line) + "\n").collect()
 }

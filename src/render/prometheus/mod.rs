@@ -26,6 +26,8 @@ const SIZE: Gauge = ("transfer_size_bytes", "The payload of one pass.");
 const CHECKED: Gauge = ("transfer_checked_bytes", "The payload that was verified.");
 const CORRUPT: Gauge = ("transfer_corrupt_iterations", "The iterations in which data was damaged.");
 const FINDING: Gauge = ("finding_status", "Always 1, with the rule's verdict as a label.");
+const RANK: Gauge =
+    ("rank_status", "Always 1, with the verdict on one of several ranks as a label.");
 const COMPARED: Gauge =
     ("compared_status", "Always 1, with a compared report's verdict as a label.");
 const CHANGES: Gauge = ("compared_changes", "A compared report's changes of each kind.");
@@ -41,6 +43,14 @@ pub(super) fn render(report: &Report) -> String {
     report.tests.iter().for_each(|test| add_test(&mut out, test));
     for finding in &report.findings {
         out.add(FINDING, &[("rule", &finding.rule), ("status", &saved_word(finding.status))], 1.0);
+    }
+    for rank in &report.ranks {
+        let number = rank.rank.to_string();
+        out.add(
+            RANK,
+            &[("rank", &number), ("rank_host", &rank.host), ("status", rank.status.name())],
+            1.0,
+        );
     }
     let compared = report.comparison.iter().flat_map(|comparison| &comparison.reports);
     compared.for_each(|compared| add_compared(&mut out, compared));

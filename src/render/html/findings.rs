@@ -1,0 +1,191 @@
+//! The verdict, and all that the reader should know before looking at a number.
+
+use std::collections::BTreeMap;
+
+use maud::{Markup, html};
+
+use super::parts::{self, badge, more};
+use crate::render::{compare, words};
+use crate::report::load::saved_word;
+use crate::report::{Finding, FindingStatus, Note, Report, Status, Test, TransportSummary};
+use crate::units::{approximate_size, format_seconds, format_size};
+
+const SHOWN_TESTS: usize = 12;
+const SHOWN_FAULTS: usize = 6;
+
+pub(super) fn verdict(report: &Report) -> Markup {
+    let (class, sign) = parts::tone(report.status.name());
+    html! {
+        header class=(class) {
+            h1 { span.verdict { (sign) " " (report.status.name().to_uppercase()) } " " (report.host) }
+            p { (summary(report)) }
+            p.aside { "busmark " (report.full_command()) " · " (report.started) }
+        }
+    }
+}
+
+fn summary(report: &Report) -> String {
+    if let Some(comparison) = &report.comparison {
+        return compare::wording::summary(comparison);
+    }
+    let mut facts = Vec::new();
+    if !report.tests.is_empty() {
+        let totals = report.preset.as_ref().and_then(|preset| preset.totals.as_ref());
+        let tests = totals.map_or(report.tests.len() as u64, |totals| totals.tests);
+        let unusual = report.tests.iter().filter(|test| test.status != Status::Pass);
+        facts.push(words::count(tests, "test") + &tally(unusual.map(|t| t.status.name().into())));
+        let transfers = report.tests.iter().flat_map(|test| &test.transfers);
+        let checked = transfers.map(|one| one.checked_bytes).fold(0, u64::saturating_add);
+        facts.push(match totals.map_or(checked, |totals| totals.checked_bytes) {
+            0 => "nothing checked".into(),
+            bytes => format!("{} checked", approximate_size(bytes)),
+        });
+    }
+    let rules = report.findings.iter().filter(|one| one.status != FindingStatus::NotApplicable);
+    if let count @ 1.. = rules.clone().count() {
+        let unusual = rules.filter(|one| one.status != FindingStatus::Pass);
+        let unusual = tally(unusual.map(|finding| saved_word(finding.status)));
+        facts.push(words::count(count as u64, "rule") + &unusual);
+    }
+    if facts.is_empty() { "No load was run.".into() } else { facts.join("; ") + "." }
+}
+
+/// Such as `, 2 corrupt, 1 slow`.
+fn tally(statuses: impl Iterator<Item = String>) -> String {
+    let mut counts = BTreeMap::<_, u64>::new();
+    statuses.for_each(|status| *counts.entry(status).or_default() += 1);
+    counts.iter().map(|(status, count)| format!(", {count} {status}")).collect()
+}
+
+pub(super) fn section(report: &Report) -> Markup {
+    let is_troubled = |test: &&Test| !matches!(test.status, Status::Pass | Status::Skipped);
+    let mut troubled: Vec<_> = report.tests.iter().filter(is_troubled).collect();
+    troubled.sort_by_key(|test| std::cmp::Reverse(test.status as u8));
+    let with = |status| report.findings.iter().filter(move |one| one.status == status);
+
+    let ranks =
+        report.ranks.iter().filter(|one| !matches!(one.status, Status::Pass | Status::Skipped));
+    let transports = report.pipe.iter().flat_map(|pipe| &pipe.transports);
+
+    let mut items: Vec<_> = transports.map(transport).collect();
+    items.extend(troubled.iter().take(SHOWN_TESTS).map(|test| trouble(test)));
+    items.push(more(troubled.len(), SHOWN_TESTS, "such test"));
+    items.extend(
+        ranks.map(|one| {
+            item(one.status.name(), html! { "Rank " (one.rank) " on " b { (one.host) } })
+        }),
+    );
+    items.extend(with(FindingStatus::Fail).map(finding));
+    items.extend(odd_cells(report));
+    items.extend(with(FindingStatus::Warn).map(finding));
+    items.extend(report.notes.iter().map(|one| note(one, html! {})));
+    items.extend(test_notes(report));
+    for (status, what) in
+        [(FindingStatus::Unknown, "could not be read"), (FindingStatus::Pass, "passed")]
+    {
+        let rules: Vec<_> = with(status).map(|one| one.rule.as_str()).collect();
+        items.push(html! {
+            @if !rules.is_empty() {
+                details.rules {
+                    summary {
+                        (words::count(rules.len() as u64, "rule")) " " (what) ": "
+                        span.aside { (rules.join(", ")) }
+                    }
+                    @for one in with(status) { (finding(one)) }
+                }
+            }
+        });
+    }
+    parts::section("findings", "Findings", items)
+}
+
+fn item(word: &str, body: Markup) -> Markup {
+    html! { div.finding { div { (badge(word)) } div { (body) } } }
+}
+
+fn transport(summary: &TransportSummary) -> Markup {
+    let body = html! {
+        b { (summary.transport) }
+        @if let Some(latency) = &summary.latency {
+            " · " (format_seconds(latency.median_seconds)) " one way at " (format_size(latency.bytes))
+        }
+        @if let Some(bytes) = summary.top_bytes {
+            " · " (words::rate(summary.top_gb_per_s)) " GB/s ("
+            (words::rate(summary.top_gb_per_s.map(|rate| 8.0 * rate))) " Gb/s) at " (format_size(bytes))
+        }
+        @if let Some(found) = &summary.corruption {
+            p {
+                "Damage in " (words::count(found.failed_sizes, "size")) ", the smallest of "
+                (format_size(found.smallest_bytes)) ". To reproduce: " code { (found.reproduce) }
+            }
+            @for next in &found.try_next { p { "Try next " (next.purpose) ": " code { (next.command) } } }
+        }
+    };
+    item(summary.status.name(), body)
+}
+
+fn trouble(test: &Test) -> Markup {
+    let faults = test.transfers.iter().flat_map(|one| one.faults.iter().map(move |f| (one, f)));
+    let body = html! {
+        b { (test.name) }
+        @if let Some(reason) = &test.reason { p { (reason) } }
+        @if let ([transfer], Status::Slow) = (test.transfers.as_slice(), test.status) {
+            p {
+                code { (transfer.spec) } " reaches " (words::rate(transfer.gb_per_s)) " GB/s"
+                @if let Some(limit) = &transfer.limit {
+                    ", " (words::share_of_limit(transfer)) " of its limit (" (limit.basis) ")"
+                }
+            }
+        }
+        @for (transfer, fault) in faults.clone().take(SHOWN_FAULTS) {
+            p { code { (transfer.spec) } " " (words::fault(fault)) }
+        }
+        (more(faults.count(), SHOWN_FAULTS, "fault"))
+    };
+    item(test.status.name(), body)
+}
+
+fn finding(finding: &Finding) -> Markup {
+    let body = html! {
+        b { (finding.rule) } ": " (finding.evidence)
+        @for (label, text) in [("Why it matters", &finding.consequence), ("Fix", &finding.fix)] {
+            @if !text.is_empty() { p { span.aside { (label) ": " } (text) } }
+        }
+    };
+    item(&saved_word(finding.status), body)
+}
+
+fn odd_cells(report: &Report) -> Vec<Markup> {
+    let tables = report.preset.iter().flat_map(|preset| &preset.tables);
+    let odd = tables.flat_map(|table| {
+        let cells = table.cells.iter().filter(|cell| cell.odd);
+        cells.filter_map(move |cell| Some((cell.share_of_siblings?, cell, table)))
+    });
+    let mut odd: Vec<_> = odd.collect();
+    odd.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let shown = odd.iter().take(SHOWN_TESTS).map(|(share, cell, table)| {
+        let body = html! {
+            b { (table.name_of(cell)) } " has " (format!("{:.0}%", 100.0 * share))
+            " of the usual speed of its kind " span.aside { "(" (table.title) ")" }
+        };
+        item("odd", body)
+    });
+    shown.chain([more(odd.len(), SHOWN_TESTS, "odd cell")]).collect()
+}
+
+fn note(note: &Note, origin: Markup) -> Markup {
+    item("note", html! { b { (note.code) } ": " (note.text) " " span.aside { (origin) } })
+}
+
+/// The first note of each kind.
+fn test_notes(report: &Report) -> impl Iterator<Item = Markup> {
+    let mut kinds = BTreeMap::new();
+    for test in &report.tests {
+        for one in &test.notes {
+            kinds.entry(&one.code).or_insert((one, test, 0)).2 += 1;
+        }
+    }
+    kinds.into_values().map(|(first, test, count): (_, &Test, u64)| {
+        note(first, html! { "(" (test.name) @if count > 1 { ", and " (count - 1) " more" } ")" })
+    })
+}

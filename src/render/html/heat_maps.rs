@@ -1,0 +1,152 @@
+//! Matrices, shaded by speed.
+
+use std::collections::{BTreeSet, HashMap};
+
+use maud::{Markup, html};
+
+use super::links::{Device, Links};
+use super::parts::{self, more};
+use crate::judge::presets::fill;
+use crate::render::words;
+use crate::report::load::saved_word;
+use crate::report::{Cell, Report, Status, Table, TableKind};
+use crate::units::format_seconds;
+
+const SHOWN_TABLES: usize = 48;
+/// For rows, and for columns.
+const SHOWN_LABELS: usize = 128;
+
+pub(super) fn section(report: &Report, links: &Links) -> Markup {
+    let tables = match &report.preset {
+        Some(preset) => preset.tables.clone(),
+        // In `pipe` a place is a point on a curve.
+        None if report.command == "pipe" => Vec::new(),
+        None => placed_tables(report).into_iter().chain(link_table(links)).collect(),
+    };
+    if tables.is_empty() || report.status == Status::Skipped {
+        return html! {};
+    }
+    let maps = html! {
+        p.aside { "Rates are GB/s. The stronger the shade, the faster among cells of its kind." }
+        div.figures { @for table in tables.iter().take(SHOWN_TABLES) { (heat_map(table)) } }
+    };
+    parts::section("matrices", "Matrices", [maps, more(tables.len(), SHOWN_TABLES, "table")])
+}
+
+/// The tables that the tests' places make.
+fn placed_tables(report: &Report) -> Vec<Table> {
+    let index_of = |labels: &mut Vec<String>, label: &String| {
+        labels.iter().take(SHOWN_LABELS).position(|known| known == label).unwrap_or_else(|| {
+            labels.push(label.clone());
+            labels.len() - 1
+        })
+    };
+    let (mut tables, mut by_title) = (Vec::new(), HashMap::new());
+    for (index, test) in report.tests.iter().enumerate() {
+        let Some(place) = &test.place else { continue };
+        let table = *by_title.entry(&place.table).or_insert_with(|| {
+            tables.push(Table { title: place.table.clone(), ..Table::default() });
+            tables.len() - 1
+        });
+        let Table { rows, columns, cells, .. } = &mut tables[table];
+        let (row, column) = (index_of(rows, &place.row), index_of(columns, &place.column));
+        // `peak` tells of a test's first transfer, and runs the others only as a load beside it.
+        let transfer = (test.transfers.len() == 1 || report.command == "peak").then_some(0);
+        cells.push(Cell { row, column, test: Some(index), transfer, ..Cell::default() });
+    }
+    tables.iter_mut().for_each(|table| fill(table, &report.tests, &[]));
+    tables
+}
+
+/// The links as a matrix, where there are enough of them to make one.
+fn link_table(links: &Links) -> Option<Table> {
+    let is_between_peers = |(from, to): &&(Device, Device)| {
+        from != to && std::mem::discriminant(from) == std::mem::discriminant(to)
+    };
+    links.keys().filter(is_between_peers).nth(1)?;
+    let devices: BTreeSet<_> = links.keys().flat_map(|&(from, to)| [from, to]).collect();
+    let devices: Vec<_> = devices.into_iter().collect();
+    let cells = links.iter().filter_map(|(ends, one)| {
+        let kind = [&ends.0, &ends.1].map(std::mem::discriminant);
+        Some(Cell {
+            row: devices.binary_search(&ends.0).ok()?,
+            column: devices.binary_search(&ends.1).ok()?,
+            status: one.status,
+            gb_per_s: one.transfer.gb_per_s,
+            siblings: Some(format!("{kind:?} {}", ends.0 == ends.1)),
+            ..Cell::default()
+        })
+    });
+    let labels: Vec<_> = devices.iter().map(|device| device.label()).collect();
+    Some(Table {
+        title: "Each link's best result".into(),
+        kind: TableKind::Pairs,
+        corner: "from \\ to".into(),
+        rows: labels.clone(),
+        columns: labels,
+        cells: cells.collect(),
+        ..Table::default()
+    })
+}
+
+fn speed(cell: &Cell) -> Option<f64> {
+    cell.gb_per_s.or(cell.latency_seconds.map(f64::recip))
+}
+
+fn heat_map(table: &Table) -> Markup {
+    let cells: HashMap<_, _> = table.cells.iter().map(|one| ((one.row, one.column), one)).collect();
+    let mut tops = HashMap::<_, f64>::new();
+    for cell in &table.cells {
+        let top = tops.entry(&cell.siblings).or_default();
+        *top = top.max(speed(cell).unwrap_or(0.0));
+    }
+    let used = |labels: &[String], index: fn(&Cell) -> usize| -> Vec<usize> {
+        let used = table.cells.iter().map(index).filter(|&index| index < labels.len());
+        used.collect::<BTreeSet<_>>().into_iter().collect()
+    };
+    let rows = used(&table.rows, |cell| cell.row);
+    let columns = used(&table.columns, |cell| cell.column);
+    let shown_columns = &columns[..columns.len().min(SHOWN_LABELS)];
+    html! {
+        figure {
+            figcaption { (table.title) }
+            div.scroll { table.heat {
+                tr {
+                    th.aside { (table.corner) }
+                    @for &column in shown_columns { th scope="col" { (table.columns[column]) } }
+                }
+                @for &row in rows.iter().take(SHOWN_LABELS) {
+                    tr {
+                        th scope="row" { (table.rows[row]) }
+                        @for &column in shown_columns {
+                            @match cells.get(&(row, column)) {
+                                Some(cell) => (heat_cell(cell, tops[&cell.siblings], table)),
+                                None => td {},
+                            }
+                        }
+                    }
+                }
+            } }
+            (more(rows.len(), SHOWN_LABELS, "row"))
+            (more(columns.len(), SHOWN_LABELS, "column"))
+            @if let Some(best) = &table.best { p { "★ The best setting: " code { (best.command) } } }
+        }
+    }
+}
+
+fn heat_cell(cell: &Cell, top: f64, table: &Table) -> Markup {
+    let figure = cell.latency_seconds.map_or_else(|| words::rate(cell.gb_per_s), format_seconds);
+    let is_best = table.best.as_ref().is_some_and(|best| cell.test == Some(best.test));
+    let heat = speed(cell).map(|speed| speed / top).filter(|heat| heat.is_finite()).unwrap_or(0.0);
+    html! {
+        @match (cell.omitted, cell.status) {
+            (Some(why), _) => td.aside { (saved_word(why).replace('-', " ")) },
+            (_, Status::Pass) if !cell.odd => {
+                td style=(format!("--heat:{:.2}", heat.clamp(0.0, 1.0))) { @if is_best { "★ " } (figure) }
+            }
+            (_, Status::Pass | Status::Slow) => td.marked.weak { "▼ " (figure) },
+            (_, Status::Skipped) => td.aside { "skipped" },
+            (_, status) => td.marked.bad { "✕ " (status.name()) },
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Which devices a transfer's bytes travel between, and the result that stands for each link.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::parts::{own_status, share_of_limit};
+use crate::plan::{Location, MemoryKind, MoverKind};
+use crate::report::{Report, Status, Transfer};
+use crate::system::System;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Device {
+    Node(u32),
+    Gpu(u32),
+    /// A whole process, for bytes that leave it.
+    Rank(u32),
+}
+
+impl Device {
+    pub(super) fn label(self) -> String {
+        match self {
+            Self::Node(index) => format!("C{index}"),
+            Self::Gpu(index) => format!("G{index}"),
+            Self::Rank(index) => format!("R{index}"),
+        }
+    }
+}
+
+/// By where the bytes come from and go to. From a device to itself is its own memory.
+pub(super) type Links<'a> = BTreeMap<(Device, Device), Measured<'a>>;
+
+#[derive(Clone, Copy)]
+pub(super) struct Measured<'a> {
+    pub transfer: &'a Transfer,
+    pub status: Status,
+    /// Its share of its siblings' speed, if a preset singled it out.
+    pub odd: Option<f64>,
+}
+
+impl Measured<'_> {
+    /// Trouble comes first. Otherwise the best result shows what a link can do, since small sizes
+    /// and neighbours that share it only lower a rate.
+    fn precedence(&self) -> (u8, bool, bool, f64) {
+        let share = share_of_limit(self.transfer);
+        let figure = share.or(self.transfer.gb_per_s).unwrap_or(0.0);
+        (self.status as u8, share.is_some(), self.transfer.cache.is_none(), figure)
+    }
+}
+
+pub(super) fn measured(report: &Report) -> Links<'_> {
+    let cells = report.preset.iter().flat_map(|preset| &preset.tables).flat_map(|t| &t.cells);
+    let odd = cells.filter(|cell| cell.odd);
+    let odd: HashMap<_, _> = odd
+        .filter_map(|c| Some(((c.test?, c.transfer.unwrap_or(0)), c.share_of_siblings?)))
+        .collect();
+    let mut links = Links::new();
+    for (test_index, test) in report.tests.iter().enumerate() {
+        for (index, transfer) in test.transfers.iter().enumerate() {
+            let status = match own_status(test.status, transfer) {
+                // Which of several transfers was slow, only their shares can tell.
+                Status::Slow if test.transfers.len() > 1 => Status::Pass,
+                status => status,
+            };
+            if transfer.gb_per_s.is_none() && !matches!(status, Status::Corrupt | Status::Error) {
+                continue;
+            }
+            let new = Measured { transfer, status, odd: odd.get(&(test_index, index)).copied() };
+            for ends in hops(&transfer.spec, &report.system).unwrap_or_default() {
+                let kept = links.entry(ends).or_insert(new);
+                if new.precedence() > kept.precedence() {
+                    *kept = new;
+                }
+            }
+        }
+    }
+    links
+}
+
+/// A rank, a letter and an index, such as `R1G0`.
+type Word = (u32, Option<(char, u32)>);
+
+/// Reads `C0->D0->G0`, or `pipe`'s `R0<-tcp->R1`. The transfer language's own parser would need
+/// the devices of every rank, which a report does not hold.
+fn hops(spec: &str, system: &System) -> Option<Vec<(Device, Device)>> {
+    let (sources, rest) = spec.split_once(['-', '<'])?;
+    let (mover, destinations) = rest.rsplit_once("->")?;
+    let (sources, destinations) = (words(sources)?, words(destinations)?);
+    if let Some((from, to)) = sources.first().zip(destinations.first()).filter(|(a, b)| a.0 != b.0)
+    {
+        return Some(vec![(Device::Rank(from.0), Device::Rank(to.0))]);
+    }
+    let mover = *words(mover.strip_prefix('>')?.split([':', '.']).next()?)?.first()?;
+    // The snapshot describes rank 0 alone.
+    let (0, Some((letter, index))) = mover else { return None };
+    let mover = match MoverKind::from_letter(letter)? {
+        MoverKind::Cpu => Device::Node(index),
+        kind if kind.is_gpu() => Device::Gpu(index),
+        _ => return None,
+    };
+    let memory = |word: &Word| {
+        let (letter, index) = word.1?;
+        let location = Location::new(MemoryKind::from_letter(letter)?, index);
+        let on_host = || Device::Node(system.node_index(location));
+        Some(if location.kind.is_on_gpu() { Device::Gpu(index) } else { on_host() })
+    };
+    let reads = sources.iter().filter_map(memory).map(|from| (from, mover));
+    let writes = destinations.iter().filter_map(memory).map(|to| (mover, to));
+    let crossings: Vec<_> = reads.chain(writes).filter(|(from, to)| from != to).collect();
+    Some(if crossings.is_empty() { vec![(mover, mover)] } else { crossings })
+}
+
+fn words(mut text: &str) -> Option<Vec<Word>> {
+    let mut words: Vec<Word> = Vec::new();
+    while !text.is_empty() && text != "N" {
+        let mut chars = text.chars();
+        let (letter, rest) = (chars.next()?, chars.as_str());
+        let digits = rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len());
+        let number = rest[..digits].parse().ok()?;
+        match words.last_mut() {
+            _ if letter == 'R' => words.push((number, None)),
+            Some((_, device @ None)) => *device = Some((letter, number)),
+            _ => words.push((0, Some((letter, number)))),
+        }
+        text = &rest[digits..];
+    }
+    Some(words)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_travel_through_their_executor() {
+        for (spec, expected) in [
+            ("C1->D0->G0", "C1>G0"),
+            ("C0->G2:16->C0", "C0>G2 G2>C0"),
+            ("G1->G0->N", "G1>G0"),
+            ("G0G0->D0.1->G0", "G0>G0"),
+            ("N->C1->H0", "C1>C0"),
+            ("R0G0->R0I0.1->R1G3", "R0>R1"),
+            ("R2<-tcp->R3", "R2>R3"),
+            ("R1G0->R1G0->R1G1", ""),
+            ("(G0->G0->G1)+9(G1->G1->G0)", ""),
+        ] {
+            let hops = hops(spec, &System::default()).unwrap_or_default();
+            let hops: Vec<_> = hops.iter().map(|(a, b)| a.label() + ">" + &b.label()).collect();
+            assert_eq!(hops.join(" "), expected, "{spec}");
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Each way to install busmark gives a binary that works outside the checkout.
+//!
+//! Only the tarball is an optimised build, so it alone proves the size. The others share one
+//! folder of unoptimised builds, to stay within minutes.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use harness::{Finished, run};
+use libtest_mimic::Trial;
+
+use crate::{is_installed, repository, trial};
+
+pub fn trials() -> Vec<Trial> {
+    let is_wanted = std::env::var_os("BUSMARK_TEST_BUILDS").is_some();
+    let build = |name, program, test: fn()| {
+        trial(name, &[], test).with_ignored_flag(!is_wanted || !is_installed(program))
+    };
+    vec![
+        build("the_tarball_runs_on_glibc_2_17", "micromamba", the_tarball_runs_on_glibc_2_17),
+        build("the_package_and_a_git_url_install", "git", the_package_and_a_git_url_install),
+    ]
+}
+
+fn target() -> PathBuf {
+    harness::binary().ancestors().nth(2).unwrap().into()
+}
+
+/// Without the harness's deadline, which a build on a busy machine may pass.
+fn cargo(arguments: &str, paths: &[&Path]) -> Finished {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(repository()).args(arguments.split(' ')).args(paths);
+    let output = cargo.env("CARGO_TARGET_DIR", target()).output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    Finished { status: output.status.code(), stdout, stderr }
+}
+
+fn unpack(tarball: &Path, folder: &Path) {
+    run(Command::new("tar")
+        .args(["--strip-components=1", "-xzf"])
+        .arg(tarball)
+        .current_dir(folder))
+    .exits(0);
+}
+
+/// `start` is the binary, or a loader with its arguments and then the binary.
+fn assert_works_alone(start: &[&Path]) {
+    let elsewhere = tempfile::tempdir().unwrap();
+    let busmark = |arguments: &str| {
+        let mut command = Command::new(start[0]);
+        run(command
+            .args(&start[1..])
+            .args(arguments.split(' '))
+            .env_clear()
+            .current_dir(&elsewhere))
+    };
+    let measured = busmark("run C0->C0->C0 --size 64K -o page.html --format json").exits(0).json();
+    assert!(measured["tests"][0]["transfers"][0]["checked_bytes"].as_u64() > Some(0));
+    assert!(fs::read_to_string(elsewhere.path().join("page.html")).unwrap().contains("<style>"));
+    // This machine's own settings may fail a rule.
+    let judged = busmark("doctor --format json");
+    assert!(matches!(judged.status, Some(0 | 1)), "{}", judged.stderr);
+    assert!(judged.json()["findings"][0].is_object());
+
+    let dynamic = run(Command::new("readelf").arg("--dynamic").args(start.last())).exits(0).stdout;
+    let needed: Vec<_> = dynamic.lines().filter(|line| line.contains("(NEEDED)")).collect();
+    let runtime =
+        ["[ld-linux", "[libc.", "[libdl.", "[libgcc_s.", "[libm.", "[libpthread.", "[librt."];
+    let is_runtime = |line: &&str| runtime.iter().any(|name| line.contains(name));
+    assert!(!needed.is_empty() && needed.iter().all(is_runtime), "{needed:?}");
+}
+
+fn the_tarball_runs_on_glibc_2_17() {
+    let tarball = cargo("xtask dist", &[]).exits(0).stdout;
+    let folder = tempfile::tempdir().unwrap();
+    unpack(Path::new(tarball.trim()), folder.path());
+    for file in ["man/man1/busmark.1", "bash-completion/completions/busmark", "doc/busmark/LICENSE"]
+    {
+        assert!(folder.path().join("share").join(file).is_file(), "{file}");
+    }
+    let binary = folder.path().join("bin/busmark");
+    assert!(fs::metadata(&binary).unwrap().len() < 15_000_000);
+
+    let prefix = target().join("glibc-2.17");
+    let old = prefix.join(format!("{}-conda-linux-gnu/sysroot/lib64", std::env::consts::ARCH));
+    let libraries = PathBuf::from(std::env::join_paths([&old, &prefix.join("lib")]).unwrap());
+    assert_works_alone(&[&old.join("ld-2.17.so"), "--library-path".as_ref(), &libraries, &binary]);
+
+    let ordinary = cargo("xtask dist --check", &[&harness::binary()]).exits(1);
+    assert!(ordinary.stderr.contains("newer than 2.17"), "{}", ordinary.stderr);
+}
+
+fn install(source: &str, paths: &[&Path], builds: &Path) {
+    let root = tempfile::tempdir().unwrap();
+    let quick = "--debug --config profile.dev.opt-level=0 --config profile.dev.debug=false";
+    let places = ["--root".as_ref(), root.path(), "--target-dir".as_ref(), builds];
+    cargo(&format!("install --locked {quick} {source}"), &[paths, &places].concat()).exits(0);
+    assert_works_alone(&[&root.path().join("bin/busmark")]);
+}
+
+fn the_package_and_a_git_url_install() {
+    let builds = target().join("packaging");
+    cargo("package --no-verify --allow-dirty --target-dir", &[&builds]).exits(0);
+    let sources = tempfile::tempdir().unwrap();
+    let package = format!("package/busmark-{}.crate", env!("CARGO_PKG_VERSION"));
+    unpack(&builds.join(package), sources.path());
+    install("--path", &[sources.path()], &builds);
+
+    // A repository of its own holds the tree as it is now, committed or not.
+    let store = builds.join("busmark.git");
+    let identity = "-c user.name=busmark -c user.email=busmark@localhost -c commit.gpgsign=false";
+    for step in ["init --quiet", "add --all", "commit --quiet --allow-empty --no-verify -m tree"] {
+        let mut git = Command::new("git");
+        git.current_dir(repository()).env("GIT_DIR", &store).env("GIT_WORK_TREE", repository());
+        run(git.args(identity.split(' ')).args(step.split(' '))).exits(0);
+    }
+    install("busmark --git", &[format!("file://{}", store.display()).as_ref()], &builds);
+}

@@ -1,0 +1,97 @@
+//! Metrics, the schema, manual pages and completions, each read by the program that it is for.
+
+use std::fs::{self, File};
+use std::process::Command;
+
+use busmark::Format;
+use harness::{Finished, busmark, run};
+use libtest_mimic::Trial;
+use serde_json::json;
+
+use crate::samples::{fixture, fixtures, render, save, with_hostile_text};
+use crate::trial;
+
+pub fn trials() -> Vec<Trial> {
+    vec![
+        trial("promtool_accepts_the_metrics", &["promtool"], promtool_accepts_the_metrics),
+        trial("promtool_accepts_the_alert_rules", &["promtool"], promtool_accepts_the_alert_rules),
+        trial("stored_reports_fit_the_schema", &["jsonschema"], stored_reports_fit_the_schema),
+        trial("groff_sets_the_manual_pages", &["groff"], groff_sets_the_manual_pages),
+        trial("bash_completes_flags", &["bash"], bash_completes_flags),
+        trial("fish_completes_flags", &["fish"], fish_completes_flags),
+        trial("zsh_parses_its_completions", &["zsh"], zsh_parses_its_completions),
+    ]
+}
+
+fn run_with_input(command: &mut Command, text: &str) -> Finished {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, text).unwrap();
+    run(command.stdin(File::open(&file).unwrap()))
+}
+
+fn printed(arguments: &str) -> String {
+    run(&mut busmark(arguments)).exits(0).stdout
+}
+
+fn promtool_accepts_the_metrics() {
+    let reports = fixtures().into_iter().flat_map(|(_, one)| [one.clone(), with_hostile_text(one)]);
+    for report in reports {
+        let metrics = render(&report, Format::Prometheus);
+        assert!(metrics.contains("busmark_exit_status{"));
+        run_with_input(Command::new("promtool").args(["check", "metrics"]), &metrics).exits(0);
+    }
+}
+
+fn promtool_accepts_the_alert_rules() {
+    let mut blocks = include_str!("../../docs/recipes.md").split("```");
+    let rules =
+        blocks.find_map(|block| block.strip_prefix("yaml\n").filter(|b| b.starts_with("groups")));
+    let mut promtool = Command::new("promtool");
+    run_with_input(promtool.args(["check", "rules", "/dev/stdin"]), rules.unwrap()).exits(0);
+}
+
+fn stored_reports_fit_the_schema() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("schema"), printed("schema")).unwrap();
+    let validate = |reports: Vec<(String, serde_json::Value)>| {
+        let mut validator = Command::new("jsonschema");
+        for (name, report) in reports {
+            save(folder.path(), &name, &report);
+            validator.args(["--instance", &name]);
+        }
+        run(validator.arg("schema").current_dir(&folder))
+    };
+    validate(fixtures()).exits(0);
+    let mut wrong = fixture("run-cpu.json");
+    wrong["tests"][0]["transfers"][0]["gb_per_s"] = json!("fast");
+    let refused = validate(vec![("wrong".into(), wrong), ("other".into(), json!({}))]).exits(1);
+    assert!(refused.stderr.contains("'fast'") && refused.stderr.contains("'schema' is a required"));
+}
+
+fn groff_sets_the_manual_pages() {
+    let mut groff = Command::new("groff");
+    groff.args(["-k", "-man", "-ww", "-Tutf8", "-P-cbou"]);
+    let set = run_with_input(&mut groff, &printed("man run")).exits(0);
+    assert_eq!(set.stderr, "");
+    let example = "busmark run 'C0->D0->G0' 'G0->G0->C0' --size 1G";
+    assert!(set.stdout.lines().any(|line| line.trim() == example), "{}", set.stdout);
+}
+
+fn bash_completes_flags() {
+    let ask = "COMP_WORDS=(busmark compare --bas); COMP_CWORD=2
+               _busmark busmark --bas compare; echo \"${COMPREPLY[@]}\"";
+    let answer = run_with_input(&mut Command::new("bash"), &(printed("completions bash") + ask));
+    assert_eq!(answer.exits(0).stdout, "--baseline\n");
+}
+
+fn fish_completes_flags() {
+    let script = printed("completions fish") + "complete --do-complete 'busmark compare --bas'";
+    let answer = run_with_input(Command::new("fish").arg("--no-config"), &script).exits(0);
+    assert!(answer.stdout.starts_with("--baseline\t"), "{}", answer.stdout);
+}
+
+fn zsh_parses_its_completions() {
+    let script = printed("completions zsh");
+    assert!(script.contains("--baseline"));
+    run_with_input(Command::new("zsh").arg("-n"), &script).exits(0);
+}

@@ -1,0 +1,11 @@
+//! Saved reports: opening, rendering and comparing them.
+
+mod compare;
+mod formats;
+mod garbled;
+mod help;
+mod opening;
+mod page;
+#[path = "../standin/rig.rs"]
+mod rig;
+mod samples;

@@ -1,6 +1,7 @@
 //! The report's formats.
 
 mod compare;
+mod check;
 mod csv;
 mod doctor;
 mod grid;
@@ -53,6 +54,7 @@ impl Report {
                 serde_json::to_string_pretty(self).expect("a report is plain data") + "\n"
             }
             Format::Csv if self.command == "compare" => compare::csv(self),
+            Format::Csv if self.command == "check" => check::csv(self),
             Format::Csv if self.command == "topo" => topo::csv(self),
             Format::Csv if self.command == "doctor" => doctor::csv(self),
             Format::Csv => csv::render(self),
@@ -69,6 +71,7 @@ fn table(report: &Report) -> String {
         "preset" => preset::lines(report),
         "compare" => compare::lines(report),
         "pipe" => pipe::lines(report),
+        "check" => check::lines(report),
         "peak" => peak::lines(report),
         _ => transfers::lines(report),
     };

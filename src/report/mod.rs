@@ -4,6 +4,7 @@
 //! its default.
 
 mod comparison;
+mod check;
 mod fault;
 pub(crate) mod load;
 mod pipe;
@@ -19,6 +20,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use comparison::*;
+pub use check::{Check, CheckedNode, CheckedPath, PathKind, PathVerdict};
 pub use fault::{Fault, FaultKind};
 pub use pipe::*;
 pub use preset::*;
@@ -65,6 +67,9 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// Remarks on the whole run.
     pub notes: Vec<Note>,
+    /// For `check`: the verdict on every path.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<Check>,
     /// For `peak`: the user's own kernel, against the attainable peak.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rating: Option<Rating>,

@@ -1,8 +1,8 @@
 //! Arguments in, exit status out.
 
+mod check;
 mod compare;
 mod completions;
-mod check;
 mod doctor;
 mod man;
 mod options;

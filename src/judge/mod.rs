@@ -1,8 +1,8 @@
 //! Limits, and what to make of a measurement. Pure: it sees the snapshot and the results.
 
 mod caches;
-pub(crate) mod compare;
 pub(crate) mod check;
+pub(crate) mod compare;
 pub(crate) mod doctor;
 pub(crate) mod limits;
 mod notes;

@@ -1,7 +1,7 @@
 //! The report's formats.
 
-mod compare;
 mod check;
+mod compare;
 mod csv;
 mod doctor;
 mod grid;

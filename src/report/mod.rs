@@ -3,8 +3,8 @@
 //! Users keep these reports, so a field is never renamed or removed, and a missing one reads as
 //! its default.
 
-mod comparison;
 mod check;
+mod comparison;
 mod fault;
 pub(crate) mod load;
 mod pipe;
@@ -19,8 +19,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use comparison::*;
 pub use check::{Check, CheckedNode, CheckedPath, PathKind, PathVerdict};
+pub use comparison::*;
 pub use fault::{Fault, FaultKind};
 pub use pipe::*;
 pub use preset::*;

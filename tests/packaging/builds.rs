@@ -55,13 +55,11 @@ fn assert_works_alone(start: &[&Path]) {
             .env_clear()
             .current_dir(&elsewhere))
     };
-    let measured = busmark("run C0->C0->C0 --size 64K -o page.html --format json").exits(0).json();
-    assert!(measured["tests"][0]["transfers"][0]["checked_bytes"].as_u64() > Some(0));
+    let checked = busmark("check -o page.html --format json");
+    // This machine may be busy, or its settings may fail a rule.
+    assert!(matches!(checked.status, Some(0 | 1)), "{}", checked.stderr);
+    assert!(checked.json()["check"]["checked_bytes"].as_u64() > Some(0));
     assert!(fs::read_to_string(elsewhere.path().join("page.html")).unwrap().contains("<style>"));
-    // This machine's own settings may fail a rule.
-    let judged = busmark("doctor --format json");
-    assert!(matches!(judged.status, Some(0 | 1)), "{}", judged.stderr);
-    assert!(judged.json()["findings"][0].is_object());
 
     let dynamic = run(Command::new("readelf").arg("--dynamic").args(start.last())).exits(0).stdout;
     let needed: Vec<_> = dynamic.lines().filter(|line| line.contains("(NEEDED)")).collect();

@@ -115,3 +115,13 @@ fn pipe_has_a_curve_for_each_transport() {
     }
     assert_eq!(link_class(&report, "R0 to R1"), "plain");
 }
+
+#[test]
+fn check_names_a_slow_path_with_its_cause() {
+    let report = fixture("check-standin.json");
+    let paths = report["check"]["paths"].as_array().unwrap();
+    let slow = paths.iter().find(|path| path["verdict"] == "slow").unwrap();
+    let findings = section(&report, "findings");
+    assert!(["name", "cause"].iter().all(|key| findings.contains(slow[key].as_str().unwrap())));
+    assert_eq!(section(&report, "paths").matches("class=\"badge ").count(), paths.len());
+}

@@ -13,6 +13,8 @@ const LEFT: f64 = 56.0;
 const TOP: f64 = 24.0;
 const PLOT_WIDTH: f64 = WIDTH - LEFT - 26.0;
 const PLOT_HEIGHT: f64 = HEIGHT - TOP - 40.0;
+/// Keeps a flat curve off the frame.
+const HEADROOM: f64 = 1.02;
 /// On a longer curve, only an even selection of the points is marked.
 const MARKED_POINTS: usize = 40;
 
@@ -52,7 +54,8 @@ pub(super) fn figure(title: &str, units: (Unit, Unit), curves: &[Curve]) -> Mark
     // The least time for a small size lies far below any curve, and would waste the picture.
     let limits = curves.iter().flat_map(|curve| curve.limit.last());
     let across = Axis::around(units.0, points.clone().map(|p| p.0).chain(corrupt.copied()));
-    let up = Axis::around(units.1, points.chain(limits).map(|point| point.1));
+    let heights = points.chain(limits).flat_map(|&(_, y)| [y / HEADROOM, y * HEADROOM]);
+    let up = Axis::around(units.1, heights);
     let Some(plot) = across.zip(up).map(|(across, up)| Plot { across, up }) else {
         return html! {};
     };

@@ -1,6 +1,6 @@
 //! The verdict, and all that the reader should know before looking at a number.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 
@@ -36,6 +36,7 @@ fn summary(report: &Report) -> String {
         facts.push(words::count(tests, "test") + &tally(unusual.map(|t| t.status.name().into())));
         let transfers = report.tests.iter().flat_map(|test| &test.transfers);
         let checked = transfers.map(|one| one.checked_bytes).fold(0, u64::saturating_add);
+        let checked = report.check.as_ref().map_or(checked, |check| check.checked_bytes);
         facts.push(match totals.map_or(checked, |totals| totals.checked_bytes) {
             0 => "nothing checked".into(),
             bytes => format!("{} checked", approximate_size(bytes)),
@@ -58,16 +59,23 @@ fn tally(statuses: impl Iterator<Item = String>) -> String {
 }
 
 pub(super) fn section(report: &Report) -> Markup {
-    let is_troubled = |test: &&Test| !matches!(test.status, Status::Pass | Status::Skipped);
+    let is_troubled = |test: &&Test| match test.status {
+        Status::Pass | Status::Skipped => false,
+        Status::Corrupt => true,
+        // `check` has a verdict on the test's path, which says more.
+        _ => report.check.is_none(),
+    };
     let mut troubled: Vec<_> = report.tests.iter().filter(is_troubled).collect();
     troubled.sort_by_key(|test| std::cmp::Reverse(test.status as u8));
     let with = |status| report.findings.iter().filter(move |one| one.status == status);
 
     let ranks =
         report.ranks.iter().filter(|one| !matches!(one.status, Status::Pass | Status::Skipped));
+    let ranks = ranks.filter(|_| report.check.is_none());
     let transports = report.pipe.iter().flat_map(|pipe| &pipe.transports);
 
     let mut items: Vec<_> = transports.map(transport).collect();
+    items.extend(report.check.iter().flat_map(super::paths::troubles));
     items.extend(troubled.iter().take(SHOWN_TESTS).map(|test| trouble(test)));
     items.push(more(troubled.len(), SHOWN_TESTS, "such test"));
     items.extend(
@@ -99,7 +107,7 @@ pub(super) fn section(report: &Report) -> Markup {
     parts::section("findings", "Findings", items)
 }
 
-fn item(word: &str, body: Markup) -> Markup {
+pub(super) fn item(word: &str, body: Markup) -> Markup {
     html! { div.finding { div { (badge(word)) } div { (body) } } }
 }
 
@@ -126,6 +134,11 @@ fn transport(summary: &TransportSummary) -> Markup {
 
 fn trouble(test: &Test) -> Markup {
     let faults = test.transfers.iter().flat_map(|one| one.faults.iter().map(move |f| (one, f)));
+    // Later iterations mostly repeat the first.
+    let mut kinds = BTreeSet::new();
+    let firsts =
+        faults.clone().filter(|(transfer, fault)| kinds.insert((&transfer.spec, fault.kind)));
+    let firsts: Vec<_> = firsts.take(SHOWN_FAULTS).collect();
     let body = html! {
         b { (test.name) }
         @if let Some(reason) = &test.reason { p { (reason) } }
@@ -137,15 +150,15 @@ fn trouble(test: &Test) -> Markup {
                 }
             }
         }
-        @for (transfer, fault) in faults.clone().take(SHOWN_FAULTS) {
+        @for (transfer, fault) in &firsts {
             p { code { (transfer.spec) } " " (words::fault(fault)) }
         }
-        (more(faults.count(), SHOWN_FAULTS, "fault"))
+        (more(faults.count(), firsts.len(), "fault"))
     };
     item(test.status.name(), body)
 }
 
-fn finding(finding: &Finding) -> Markup {
+pub(super) fn finding(finding: &Finding) -> Markup {
     let body = html! {
         b { (finding.rule) } ": " (finding.evidence)
         @for (label, text) in [("Why it matters", &finding.consequence), ("Fix", &finding.fix)] {

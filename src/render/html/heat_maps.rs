@@ -142,7 +142,7 @@ fn heat_cell(cell: &Cell, top: f64, table: &Table) -> Markup {
         @match (cell.omitted, cell.status) {
             (Some(why), _) => td.aside { (saved_word(why).replace('-', " ")) },
             (_, Status::Pass) if !cell.odd => {
-                td style=(format!("--heat:{:.2}", heat.clamp(0.0, 1.0))) { @if is_best { "★ " } (figure) }
+                td style=(format!("--heat:{:.2}", heat.clamp(0.0, 1.0).powi(2))) { @if is_best { "★ " } (figure) }
             }
             (_, Status::Pass | Status::Slow) => td.marked.weak { "▼ " (figure) },
             (_, Status::Skipped) => td.aside { "skipped" },

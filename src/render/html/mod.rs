@@ -10,6 +10,7 @@ mod findings;
 mod heat_maps;
 mod links;
 mod parts;
+mod paths;
 mod results;
 mod timeline;
 mod topology;
@@ -47,6 +48,7 @@ pub(super) fn render(report: &Report) -> String {
                         (comparison::section(comparison))
                     } @else {
                         (topology::section(report, &links))
+                        @if let Some(check) = &report.check { (paths::section(check)) }
                         (heat_maps::section(report, &links))
                         (curves::section(report))
                         (timeline::section(report))

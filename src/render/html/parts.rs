@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use crate::render::words;
-use crate::report::{Status, Transfer};
+use crate::report::{Limit, Status, Transfer};
 
 /// A section with its heading, unless it has no items.
 pub(super) fn section(id: &str, title: &str, items: impl IntoIterator<Item = Markup>) -> Markup {
@@ -19,10 +19,11 @@ pub(super) fn section(id: &str, title: &str, items: impl IntoIterator<Item = Mar
 pub(super) fn tone(word: &str) -> (&'static str, &'static str) {
     match word {
         "pass" | "faster" => ("good", "✓"),
-        "slow" | "slower" | "odd" => ("weak", "▼"),
-        "warn" | "interrupted" | "serialized" => ("weak", "!"),
+        "slow" | "slower" | "odd" | "busy" => ("weak", "▼"),
+        "warn" | "marginal" | "interrupted" | "serialized" => ("weak", "!"),
         "fail" | "failed" | "missing" | "error" | "corrupt" => ("bad", "✕"),
         "unknown" => ("plain", "?"),
+        "note" => ("plain", "•"),
         _ => ("plain", "–"),
     }
 }
@@ -58,6 +59,15 @@ pub(super) const GRADES: [(f64, &str, &str); 3] = [
 
 pub(super) fn grade(share: f64) -> &'static str {
     GRADES.iter().find(|(least, ..)| share >= *least).map_or("plain", |(_, class, _)| class)
+}
+
+pub(super) fn meter(share: f64, limit: &Limit) -> Markup {
+    let filled = format!("--share:{:.0}%", 100.0 * share.clamp(0.0, 1.0));
+    html! {
+        span class={ "meter " (grade(share)) } style=(filled) {}
+        (format!("{:.1}%", 100.0 * share))
+        span.aside title=(limit.basis) { " of " (words::rate(Some(limit.gb_per_s))) }
+    }
 }
 
 /// Another transfer's damage does not count against this one.

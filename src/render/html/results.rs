@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::parts::{self, badge, grade, more, own_status, share_of_limit};
+use super::parts::{self, badge, meter, more, own_status, share_of_limit};
 use crate::render::words;
 use crate::report::{Report, Status, Test, Transfer};
 use crate::units::{format_seconds, format_size};
@@ -17,7 +17,7 @@ pub(super) fn section(report: &Report) -> Markup {
     let count = rows.clone().count();
     let table = html! {
         @if count > 0 {
-            details open[count <= OPEN_ROWS] {
+            details open[count <= OPEN_ROWS && report.check.is_none()] {
                 summary { (words::count(count as u64, "transfer")) }
                 div.scroll { table.list {
                     thead { tr {
@@ -70,12 +70,7 @@ fn row(test: &Test, index: usize) -> Markup {
 fn limit_cell(transfer: &Transfer) -> Markup {
     html! {
         @if let Some((share, limit)) = share_of_limit(transfer).zip(transfer.limit.as_ref()) {
-            td.share title=(limit.basis) {
-                @let filled = format!("--share:{:.0}%", 100.0 * share.clamp(0.0, 1.0));
-                span class={ "meter " (grade(share)) } style=(filled) {}
-                (words::share_of_limit(transfer))
-                span.aside { " of " (words::rate(Some(limit.gb_per_s))) }
-            }
+            td.share { (meter(share, limit)) }
         } @else {
             td.aside { @if let Some(cache) = &transfer.cache { "fits in " (cache) } }
         }

@@ -37,10 +37,14 @@ struct Layout {
 
 pub(super) fn section(report: &Report, links: &Links) -> Markup {
     let system = &report.system;
-    let nodes = (0..system.numa_nodes.len() as u32).map(Device::Node).collect();
-    let gpus = (0..system.gpus.len() as u32).map(Device::Gpu).collect();
+
     let ends = links.keys().flat_map(|&(from, to)| [from, to]);
     let ranks: BTreeSet<_> = ends.filter(|end| matches!(end, Device::Rank(_))).collect();
+    // Where only ranks were measured, the host's own devices would stand there unconnected.
+    let has_host = ranks.is_empty() || links.keys().any(|ends| !ranks.contains(&ends.0));
+    let indexes = |count: usize| 0..if has_host { count as u32 } else { 0 };
+    let nodes = indexes(system.numa_nodes.len()).map(Device::Node).collect();
+    let gpus = indexes(system.gpus.len()).map(Device::Gpu).collect();
     let pictures = [
         picture(report, links, [nodes, gpus], "The host's devices and links"),
         picture(
@@ -77,8 +81,8 @@ fn legend() -> Markup {
             }
         }
         p.aside {
-            "Rates are GB/s. A link shows the best result of its worse direction, and a box that of "
-            "its own memory. ▼ marks one that is too slow or far behind its siblings."
+            "GB/s: the best result of a link's worse direction, and of a box's own memory. "
+            "▼ is too slow, or far behind its siblings."
         }
     }
 }

@@ -28,6 +28,7 @@ const CORRUPT: Gauge = ("transfer_corrupt_iterations", "The iterations in which 
 const FINDING: Gauge = ("finding_status", "Always 1, with the rule's verdict as a label.");
 const RANK: Gauge =
     ("rank_status", "Always 1, with the verdict on one of several ranks as a label.");
+const PATH: Gauge = ("path_status", "Always 1, with the verdict of check on a path as a label.");
 const COMPARED: Gauge =
     ("compared_status", "Always 1, with a compared report's verdict as a label.");
 const CHANGES: Gauge = ("compared_changes", "A compared report's changes of each kind.");
@@ -43,6 +44,9 @@ pub(super) fn render(report: &Report) -> String {
     report.tests.iter().for_each(|test| add_test(&mut out, test));
     for finding in &report.findings {
         out.add(FINDING, &[("rule", &finding.rule), ("status", &saved_word(finding.status))], 1.0);
+    }
+    for path in report.check.iter().flat_map(|check| &check.paths) {
+        out.add(PATH, &[("path", &path.name), ("status", path.verdict.name())], 1.0);
     }
     for rank in &report.ranks {
         let number = rank.rank.to_string();

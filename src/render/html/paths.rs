@@ -1,0 +1,73 @@
+//! What `check` concluded: the paths and nodes in trouble with their causes, and a row for each path.
+
+use maud::{Markup, html};
+
+use super::findings::{finding, item};
+use super::parts::{self, badge, meter, more};
+use crate::render::words;
+use crate::report::{Check, CheckedPath, PathVerdict, Status};
+
+const SHOWN_TROUBLES: usize = 16;
+const SHOWN_PATHS: usize = 2000;
+/// A longer table starts folded.
+const OPEN_PATHS: usize = 40;
+
+pub(super) fn troubles(check: &Check) -> Vec<Markup> {
+    let mut items = path_troubles("", &check.paths);
+    let others = check.nodes.iter().filter(|node| node.rank > 0 && node.status != Status::Pass);
+    for node in others.clone().take(SHOWN_TROUBLES) {
+        items
+            .push(item(node.status.name(), html! { "Rank " (node.rank) " on " b { (node.host) } }));
+        items.extend(path_troubles(&format!("{}: ", node.host), &node.paths));
+        items.extend(node.findings.iter().map(finding));
+    }
+    items.push(more(others.count(), SHOWN_TROUBLES, "such node"));
+    items
+}
+
+fn path_troubles(prefix: &str, paths: &[CheckedPath]) -> Vec<Markup> {
+    let mut paths: Vec<_> = paths.iter().filter(|path| path.verdict != PathVerdict::Pass).collect();
+    paths.sort_by_key(|path| std::cmp::Reverse(path.verdict));
+    let shown = paths.iter().take(SHOWN_TROUBLES).map(|path| {
+        let body = html! {
+            b { (prefix) (path.name) }
+            @if path.gb_per_s.is_some() { ": " (words::rate(path.gb_per_s)) " GB/s" }
+            @if let Some(share) = share(path) { (format!(", {:.0}% of its limit", 100.0 * share)) }
+            @if let Some(cause) = &path.cause { p { (cause) } }
+        };
+        item(path.verdict.name(), body)
+    });
+    shown.chain([more(paths.len(), SHOWN_TROUBLES, "such path")]).collect()
+}
+
+fn share(path: &CheckedPath) -> Option<f64> {
+    Some(path.gb_per_s? / path.limit.as_ref()?.gb_per_s).filter(|share| share.is_finite())
+}
+
+pub(super) fn section(check: &Check) -> Markup {
+    let table = html! {
+        details open[check.paths.len() <= OPEN_PATHS] {
+            summary { (words::count(check.paths.len() as u64, "path")) }
+            div.scroll { table.list {
+                thead { tr {
+                    th { "path" } th { "verdict" } th.number { "GB/s" }
+                    th { "share of the limit" } th { "the limit's basis" }
+                } }
+                @for path in check.paths.iter().take(SHOWN_PATHS) {
+                    tr {
+                        td { (path.name) }
+                        td { (badge(path.verdict.name())) }
+                        td.number { b { (words::rate(path.gb_per_s)) } }
+                        td.share {
+                            @if let Some((share, limit)) = share(path).zip(path.limit.as_ref()) { (meter(share, limit)) }
+                        }
+                        td.aside { (path.limit.as_ref().map_or("not known", |limit| &limit.basis)) }
+                    }
+                }
+            } }
+            (more(check.paths.len(), SHOWN_PATHS, "path"))
+            p.aside { "A memory's rate is traffic, reads plus writes. A link's is payload." }
+        }
+    };
+    parts::section("paths", "Paths", [table])
+}

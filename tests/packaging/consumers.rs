@@ -18,6 +18,7 @@ pub fn trials() -> Vec<Trial> {
         trial("stored_reports_fit_the_schema", &["jsonschema"], stored_reports_fit_the_schema),
         trial("groff_sets_the_manual_pages", &["groff"], groff_sets_the_manual_pages),
         trial("bash_completes_flags", &["bash"], bash_completes_flags),
+        trial("the_slurm_script_drains_a_bad_node", &[], the_slurm_script_drains_a_bad_node),
         trial("fish_completes_flags", &["fish"], fish_completes_flags),
         trial("zsh_parses_its_completions", &["zsh"], zsh_parses_its_completions),
     ]
@@ -94,4 +95,22 @@ fn zsh_parses_its_completions() {
     let script = printed("completions zsh");
     assert!(script.contains("--baseline"));
     run_with_input(Command::new("zsh").arg("-n"), &script).exits(0);
+}
+
+/// `scontrol` only says what it is asked, and `busmark` only exits.
+fn the_slurm_script_drains_a_bad_node() {
+    let mut blocks = include_str!("../../docs/recipes.md").split("```");
+    let script = blocks.find_map(|block| block.strip_prefix("sh\n#!/bin/sh")).unwrap();
+    let with_status = |status: u8| {
+        let stand_ins = format!("timeout() {{ return {status}; }}; scontrol() {{ echo \"$@\"; }}");
+        let mut shell = Command::new("sh");
+        run_with_input(shell.env("SLURMD_NODENAME", "node17"), &(stand_ins + script))
+            .exits(0)
+            .stdout
+    };
+    assert_eq!(with_status(0), "");
+    assert_eq!(
+        with_status(3),
+        "update NodeName=node17 State=DRAIN Reason=busmark: data corrupted\n"
+    );
 }

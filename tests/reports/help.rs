@@ -22,7 +22,9 @@ fn each_command_has_a_page_with_all_its_flags() {
         let page = std::fs::read_to_string(file).unwrap();
         assert_eq!(run(&mut busmark(&format!("man {command}"))).exits(0).stdout, page);
         let (page, help) = (page.replace("\\-", "-"), help(&command));
-        let flags = help.split([' ', '\n']).filter(|word| word.starts_with("--"));
+        let flags = help
+            .split(|c: char| !c.is_alphanumeric() && c != '-')
+            .filter(|word| word.starts_with("--"));
         flags.for_each(|flag| assert!(page.contains(flag), "{command}: no {flag}"));
     }
     run(&mut busmark("man preset none")).is_refused_with("busmark preset has no command 'none'");

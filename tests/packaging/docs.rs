@@ -5,6 +5,7 @@
 //!
 //! - It must exit with 0 or 1, or be refused for want of a GPU, NIC, rank or the reader's own file.
 //! - A `.json` or `.cfg` file or a `folder/` that it reads is provided, unless the page made it.
+//! - `check`, `peak` and `pipe` get a small size and few iterations, unless they have their own.
 //! - Only its flags are checked if it has something before `busmark` (`mpirun`, `sudo`), reaches
 //!   other hosts, has a `--duration`, or has a word that is a shell's or an absolute path.
 
@@ -18,6 +19,8 @@ use crate::samples::{fixture, save};
 use crate::{repository, trial};
 
 const NOT_RUN_WITH: [&str; 5] = ["--listen", "--connect", "--duration", "--mpi-lib", "netpipe"];
+const LONG_BY_DEFAULT: [&str; 3] = ["check", "peak", "pipe"];
+const BRIEF: [[&str; 2]; 2] = [["--iterations", "2"], ["--size", "64K"]];
 const WANTS: [&str; 6] = ["GPU", "NIC", "rank", "MPI", "NUMA node", "No such file"];
 const WRITES_NEXT_WORD: [&str; 4] = ["-o", "--output", "--failures", "--capture"];
 const OPERATORS: [&str; 8] = ["|", "||", "&&", "&", ";", ">", "<", "2>&1"];
@@ -92,7 +95,12 @@ fn run_page(commands: &[Vec<String>]) {
         provide_inputs(arguments, folder.path());
         let mut command = busmark("");
         command.env("CUDA_VISIBLE_DEVICES", "").env("HIP_VISIBLE_DEVICES", "-1");
-        let finished = run(command.args(arguments).current_dir(&folder));
+        command.args(arguments).current_dir(&folder);
+        let has = |word: &str| arguments.iter().any(|given| given.starts_with(word));
+        if arguments.first().is_some_and(|name| LONG_BY_DEFAULT.contains(&name.as_str())) {
+            command.args(BRIEF.into_iter().filter(|[flag, _]| !has(flag)).flatten());
+        }
+        let finished = run(&mut command);
         let is_excused = finished.status == Some(2)
             && !finished.stderr.contains("--help")
             && WANTS.iter().any(|want| finished.stderr.contains(want));

@@ -7,7 +7,7 @@
 //! - A `.json` or `.cfg` file or a `folder/` that it reads is provided, unless the page made it.
 //! - `check`, `peak` and `pipe` get a small size and few iterations, unless they have their own.
 //! - Only its flags are checked if it has something before `busmark` (`mpirun`, `sudo`), reaches
-//!   other hosts, has a `--duration`, or has a word that is a shell's or an absolute path.
+//!   other hosts, has a `--duration` or `--tests`, or has an absolute path or a shell's word.
 
 use std::fs;
 use std::path::Path;
@@ -18,12 +18,13 @@ use libtest_mimic::Trial;
 use crate::samples::{fixture, save};
 use crate::{repository, trial};
 
-const NOT_RUN_WITH: [&str; 5] = ["--listen", "--connect", "--duration", "--mpi-lib", "netpipe"];
+const NOT_RUN_WITH: [&str; 6] =
+    ["--listen", "--connect", "--duration", "--tests", "--mpi-lib", "netpipe"];
 const LONG_BY_DEFAULT: [&str; 3] = ["check", "peak", "pipe"];
 const BRIEF: [[&str; 2]; 2] = [["--iterations", "2"], ["--size", "64K"]];
 const WANTS: [&str; 6] = ["GPU", "NIC", "rank", "MPI", "NUMA node", "No such file"];
 const WRITES_NEXT_WORD: [&str; 4] = ["-o", "--output", "--failures", "--capture"];
-const OPERATORS: [&str; 8] = ["|", "||", "&&", "&", ";", ">", "<", "2>&1"];
+const OPERATORS: [&str; 6] = ["|", "&", ";", ">", "<", "2>"];
 
 pub fn trials() -> Vec<Trial> {
     let pages = fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
@@ -76,12 +77,14 @@ fn run_page(commands: &[Vec<String>]) {
         .unwrap();
     for words in commands {
         let start = words.iter().position(|word| word == "busmark").unwrap() + 1;
-        let length =
-            words[start..].iter().take_while(|word| !OPERATORS.contains(&word.as_str())).count();
+        let length = words[start..]
+            .iter()
+            .take_while(|word| !OPERATORS.iter().any(|it| word.starts_with(it)))
+            .count();
         let (arguments, rest) = words[start..].split_at(length);
         let is_foreign = |word: &String| {
             NOT_RUN_WITH.iter().any(|flag| word.starts_with(flag))
-                || word.starts_with(['/', '~', '<'])
+                || word.starts_with(['/', '~'])
                 || word.contains('$')
                 || word.contains('*') && !word.contains("->")
         };

@@ -1,7 +1,10 @@
 //! Arguments in, exit status out.
 
 mod check;
+mod compare;
+mod completions;
 mod doctor;
+mod man;
 mod options;
 pub(crate) mod output;
 mod overview;
@@ -10,7 +13,9 @@ mod pipe;
 mod preset;
 mod progress;
 mod queues;
+mod report;
 mod run;
+mod schema;
 mod topo;
 
 use std::io::Write;
@@ -42,6 +47,11 @@ enum Command {
     Check(check::Arguments),
     Run(run::Arguments),
     Peak(peak::Arguments),
+    Man(man::Arguments),
+    Completions(completions::Arguments),
+    Schema(schema::Arguments),
+    Compare(compare::Arguments),
+    Report(report::Arguments),
     As(crate::compat::Arguments),
     Doctor(doctor::Arguments),
     Topo(topo::Arguments),
@@ -58,6 +68,11 @@ impl Cli {
             Some(Command::Topo(arguments)) => arguments.execute(),
             Some(Command::Doctor(arguments)) => arguments.execute(),
             Some(Command::Preset(arguments)) => arguments.execute(),
+            Some(Command::Report(arguments)) => arguments.execute(),
+            Some(Command::Compare(arguments)) => arguments.execute(),
+            Some(Command::Schema(arguments)) => arguments.execute(),
+            Some(Command::Completions(arguments)) => arguments.execute(),
+            Some(Command::Man(arguments)) => arguments.execute(),
             Some(Command::As(arguments)) => arguments.execute(),
             Some(Command::Pipe(arguments)) => arguments.execute(),
             Some(Command::Peak(arguments)) => arguments.execute(),

@@ -4,7 +4,9 @@
 //! its default.
 
 mod check;
+mod comparison;
 mod fault;
+pub(crate) mod load;
 mod pipe;
 mod preset;
 mod ranks;
@@ -18,6 +20,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use check::{Check, CheckedNode, CheckedPath, PathKind, PathVerdict};
+pub use comparison::*;
 pub use fault::{Fault, FaultKind};
 pub use pipe::*;
 pub use preset::*;
@@ -70,6 +73,9 @@ pub struct Report {
     /// For `peak`: the user's own kernel, against the attainable peak.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rating: Option<Rating>,
+    /// For `compare`: what differs between the reports.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
     /// For `preset`: which one ran, and what it came to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preset: Option<Preset>,

@@ -5,6 +5,7 @@ pub(crate) mod cpu;
 pub(crate) mod gpu;
 mod hardware;
 pub(crate) mod transport;
+pub(crate) mod verbs;
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -1,11 +1,13 @@
 //! NVIDIA's dialect: the CUDA driver API.
 
-use std::ffi::{CStr, c_char, c_int, c_uint};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::os::fd::{FromRawFd, OwnedFd};
 
 use libloading::Library;
 
+use super::dma_buf::DmaBuf;
 use super::driver::{Code, Device, Dialect, Driver, Handle, Loader, functions};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plan::MemoryKind;
 use crate::system::{Gpu, PeerLink, Vendor};
 
@@ -26,6 +28,7 @@ const CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED: c_int = 86;
 const CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: c_int = 97;
 const CU_MEMHOSTALLOC_WRITECOMBINED: c_uint = 4;
 const CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: c_int = 8;
+const CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD: c_int = 1;
 
 functions!(Cuda {
     error_name: fn(Code, *mut *const c_char) = "cuGetErrorName";
@@ -34,6 +37,10 @@ functions!(Cuda {
     enable_peer: fn(Handle, c_uint) = "cuCtxEnablePeerAccess";
     set_function_attribute: fn(Handle, c_int, c_int) = "cuFuncSetAttribute";
     copy: fn(u64, u64, usize, Handle) = "cuMemcpyAsync";
+});
+
+functions!(Export {
+    handle: fn(*mut c_void, u64, usize, c_int, u64) = "cuMemGetHandleForAddressRange";
 });
 
 impl Cuda {
@@ -139,6 +146,23 @@ impl Dialect for Cuda {
 
     fn create_masked_stream(&self, _: &[u32], _: &mut Handle) -> Option<Code> {
         None
+    }
+
+    fn export_dma_buf(&self, driver: &Driver, address: u64, bytes: u64) -> Result<DmaBuf> {
+        let export = Export::bind(driver.library, 0)
+            .map_err(|why| Error::failed(why).within("the CUDA driver"))?;
+        // It takes whole pages of the host, of which the GPU's own are multiples.
+        // SAFETY: a plain query.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+        let offset = address % page;
+        let (start, length) = (address - offset, (offset + bytes).next_multiple_of(page) as usize);
+        let kind = CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
+        // SAFETY: for this kind of handle it writes one `int`.
+        let file = driver.query("exporting it", |file: &mut c_int| unsafe {
+            (export.handle)(std::ptr::from_mut(file).cast(), start, length, kind, 0)
+        })?;
+        // SAFETY: a new descriptor, which is ours to close.
+        Ok(DmaBuf { file: unsafe { OwnedFd::from_raw_fd(file) }, offset })
     }
 
     unsafe fn copy(&self, to: u64, from: u64, bytes: usize, stream: Handle, _: bool) -> Code {

@@ -11,6 +11,7 @@ use std::sync::OnceLock;
 use libloading::Library;
 
 use super::cuda::Cuda;
+use super::dma_buf::DmaBuf;
 use super::hip::Hip;
 use crate::error::{Error, Result};
 use crate::plan::MemoryKind;
@@ -118,6 +119,8 @@ pub(super) trait Dialect: Send + Sync {
     fn event_flags(&self) -> c_uint;
     /// Creates a stream whose kernels keep to some compute units, if the vendor can.
     fn create_masked_stream(&self, mask: &[u32], stream: &mut Handle) -> Option<Code>;
+    /// Exports device memory, if this version of the library can.
+    fn export_dma_buf(&self, driver: &Driver, address: u64, bytes: u64) -> Result<DmaBuf>;
     /// Queues a copy. `by_engine` forbids the runtime to use a kernel, where it can be told.
     ///
     /// # Safety
@@ -136,6 +139,8 @@ pub(super) struct Driver {
     pub api: Api,
     pub dialect: Box<dyn Dialect>,
     pub device_count: u32,
+    /// For the functions that not every version has.
+    pub library: &'static Library,
 }
 
 /// How to load one vendor's library.
@@ -178,7 +183,7 @@ impl Driver {
         let library = &*Box::leak(Box::new(library));
         let start = || {
             let (api, dialect) = (Api::bind(library, loader.column)?, (loader.dialect)(library)?);
-            let mut driver = Self { api, dialect, device_count: 0 };
+            let mut driver = Self { api, dialect, device_count: 0, library };
             // SAFETY: no flags.
             let started = match unsafe { (driver.api.init)(0) } {
                 NO_DEVICE => return Err("it has no device".into()),

@@ -4,13 +4,15 @@
 #![allow(non_upper_case_globals, non_snake_case, non_camel_case_types)]
 
 use std::ffi::{CStr, c_char, c_int, c_uint};
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::path::PathBuf;
 
 use libloading::Library;
 
+use super::dma_buf::DmaBuf;
 use super::driver::{Code, Device, Dialect, Driver, Handle, Loader, functions};
 use super::programs;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plan::MemoryKind;
 use crate::system::{Gpu, PeerLink, Vendor};
 
@@ -66,6 +68,11 @@ functions!(Hip {
     allocate_with_flags: fn(*mut u64, usize, c_uint) = "hipExtMallocWithFlags";
     create_masked_stream: fn(*mut Handle, u32, *const u32) = "hipExtStreamCreateWithCUMask";
     copy: fn(u64, u64, usize, c_int, Handle) = "hipMemcpyAsync";
+});
+
+// Of the HSA runtime, which HIP's library brings with it.
+functions!(Export {
+    file: fn(u64, usize, *mut c_int, *mut u64) = "hsa_amd_portable_export_dmabuf";
 });
 
 fn release_of(version: c_int) -> Release {
@@ -218,6 +225,18 @@ impl Dialect for Hip {
     fn create_masked_stream(&self, mask: &[u32], stream: &mut Handle) -> Option<Code> {
         // SAFETY: it reads the words that it is told of, and writes one handle.
         Some(unsafe { (self.create_masked_stream)(stream, mask.len() as u32, mask.as_ptr()) })
+    }
+
+    fn export_dma_buf(&self, driver: &Driver, address: u64, bytes: u64) -> Result<DmaBuf> {
+        let export =
+            Export::bind(driver.library, 0).map_err(|why| Error::failed(why).within("ROCm"))?;
+        let (mut file, mut offset) = (0, 0);
+        // SAFETY: it writes one `int` and one `uint64_t`.
+        match unsafe { (export.file)(address, bytes as usize, &mut file, &mut offset) } {
+            // SAFETY: a new descriptor, which is ours to close.
+            0 => Ok(DmaBuf { file: unsafe { OwnedFd::from_raw_fd(file) }, offset }),
+            code => Err(Error::failed(format!("exporting it gave HSA status {code:#x}"))),
+        }
     }
 
     unsafe fn copy(

@@ -5,6 +5,7 @@ mod card;
 mod cards;
 mod cuda;
 mod dma;
+mod dma_buf;
 mod driver;
 mod executor;
 mod hip;
@@ -18,6 +19,7 @@ mod shape;
 
 pub(crate) use card::any_card_is_stuck;
 pub(crate) use cards::Cards;
+pub(crate) use dma_buf::export_dma_buf;
 pub(crate) use inventory::inventory;
 
 /// For each [`Vendor`](crate::system::Vendor), the variable that sets its hardware queues, and their number without it.

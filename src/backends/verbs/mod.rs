@@ -1,1 +1,36 @@
-//! RDMA through libibverbs.
+//! RDMA through libibverbs: reliable connections over InfiniBand and RoCE.
+
+mod abi;
+mod completion;
+mod device;
+mod executor;
+mod gid;
+mod library;
+mod options;
+mod port;
+mod preconditions;
+mod queues;
+mod region;
+mod rendezvous;
+mod schedule;
+mod station;
+mod traffic;
+
+pub(crate) use options::Options;
+pub(crate) use rendezvous::executors;
+
+use super::Job;
+
+/// One end of one NIC transfer on this rank. A transfer within one rank has two.
+pub(crate) struct End<'a> {
+    pub job: &'a Job,
+    /// Its index in the snapshot.
+    pub nic: u32,
+    pub peer_rank: u32,
+    /// Whether it posts the requests: writes if it holds the source, and otherwise reads.
+    pub initiates: bool,
+    /// Whether its buffer is the job's source, rather than its destination.
+    pub holds_source: bool,
+    /// The other end, for messages.
+    pub peer_name: String,
+}

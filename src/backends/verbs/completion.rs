@@ -1,0 +1,57 @@
+//! What became of a request, in words.
+
+use bytemuck::Zeroable;
+
+use super::abi::*;
+
+#[repr(transparent)]
+#[derive(Clone, Copy, Zeroable)]
+pub(crate) struct Completion(ibv_wc);
+
+impl Completion {
+    /// Room for one poll.
+    pub(crate) fn buffer() -> [Self; 16] {
+        Zeroable::zeroed()
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.0.wr_id
+    }
+
+    #[inline]
+    pub(crate) fn failure(&self) -> Option<String> {
+        (self.0.status != IBV_WC_SUCCESS).then(|| self.explain())
+    }
+
+    #[cold]
+    fn explain(&self) -> String {
+        let ibv_wc { status, vendor_err, .. } = self.0;
+        let words = match status {
+            IBV_WC_RETRY_EXC_ERR | IBV_WC_RESP_TIMEOUT_ERR => {
+                "the other end never answered: it is gone, a link is down, or the network drops \
+                 these packets (check routes, the GID, and the MTU of every hop)"
+            }
+            IBV_WC_RNR_RETRY_EXC_ERR => "the other end never had a receive ready",
+            IBV_WC_LOC_PROT_ERR | IBV_WC_LOC_ACCESS_ERR => {
+                "this end's NIC could not reach its own buffer (check the IOMMU and ACS with \
+                 `busmark doctor`)"
+            }
+            IBV_WC_REM_ACCESS_ERR => "the other end denied access to its buffer",
+            IBV_WC_REM_OP_ERR => {
+                "the other end's NIC could not reach its buffer (check the IOMMU and ACS there \
+                 with `busmark doctor`)"
+            }
+            IBV_WC_REM_INV_REQ_ERR => {
+                "the other end refused the request as invalid: too long, or not permitted"
+            }
+            IBV_WC_LOC_LEN_ERR => "the message was longer than its buffer or the port allows",
+            IBV_WC_LOC_QP_OP_ERR => "this end's NIC refused the request as malformed",
+            IBV_WC_WR_FLUSH_ERR => "the connection had already failed, and dropped the request",
+            IBV_WC_BAD_RESP_ERR => "the other end's answer did not fit the request",
+            IBV_WC_REM_ABORT_ERR => "the other end abandoned the request",
+            IBV_WC_FATAL_ERR | IBV_WC_GENERAL_ERR => "this end's NIC failed; see the kernel's log",
+            _ => "the NIC reported an error that reliable connections should not have",
+        };
+        format!("{words} (completion status {status}, vendor code {vendor_err:#x})")
+    }
+}

@@ -1,0 +1,226 @@
+//! A NIC's active port, and the path from it to another.
+
+use std::ffi::c_uint;
+use std::net::Ipv6Addr;
+
+use bytemuck::Zeroable;
+use serde::{Deserialize, Serialize};
+
+use super::Options;
+use super::abi::*;
+use super::device::Device;
+use super::gid::Gid;
+use super::library::succeeded;
+use crate::error::{Error, Result};
+use crate::system::Sysroot;
+
+const PORT_STATES: [&str; 4] = [
+    "in no state",
+    "DOWN: it has no link",
+    "in state INIT: it has a link, but no subnet manager has set it up",
+    "in state ARMED: its subnet manager has not finished",
+];
+
+pub(crate) struct Port {
+    pub(super) device: &'static Device,
+    pub(super) number: u8,
+    pub(super) options: Options,
+    pub address: PortAddress,
+}
+
+/// What the other end must know of a port.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct PortAddress {
+    /// Such as `mlx5_0:1`.
+    pub name: String,
+    is_ethernet: bool,
+    needs_global_route: bool,
+    lid: u16,
+    gid: Gid,
+    mtu: c_uint,
+    pub max_message_bytes: u32,
+    /// The reads that one of its queue pairs answers at a time.
+    pub(super) reads_answered: u8,
+    /// Random, so that a late packet of an earlier connection is not taken for one of ours.
+    pub(super) first_sequence_number: u32,
+}
+
+/// The way from one port to another.
+pub(crate) struct Path {
+    pub(super) route: ibv_ah_attr,
+    pub(super) mtu: c_uint,
+    pub(super) from: PortAddress,
+    pub(super) to: PortAddress,
+}
+
+impl Port {
+    /// The port that the options name, or else the NIC's first active one.
+    pub(crate) fn open(nic: &str, options: &Options) -> Result<Self> {
+        let device = Device::named(nic)?;
+        let (number, attributes) = choose_port(device, options.nic_port)?;
+        let is_ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
+        let name = format!("{nic}:{number}");
+        let entries = attributes.gid_tbl_len.clamp(0, 256) as usize;
+        let mut table = (0..=u8::MAX).take(entries).filter_map(|at| read_gid(device, number, at));
+        let gid = match options.gid_index {
+            Some(index) => read_gid(device, number, index).ok_or_else(|| {
+                let known: Vec<_> = table.map(|gid| gid.to_string()).collect();
+                let known = if known.is_empty() { "none".into() } else { known.join("; ") };
+                Error::input(format!("--gid-index: {name} has no GID {index}; it has {known}"))
+            })?,
+            None => if is_ethernet { Gid::best(table) } else { table.next() }.ok_or_else(|| {
+                Error::failed(format!("{name} has no GID; give its interface an IP address"))
+            })?,
+        };
+        let address = PortAddress {
+            name,
+            is_ethernet,
+            // These two options act only on a global route's header.
+            needs_global_route: is_ethernet
+                || attributes.flags & IBV_QPF_GRH_REQUIRED != 0
+                || options.gid_index.or(options.traffic_class).is_some(),
+            lid: attributes.lid,
+            gid,
+            mtu: attributes.active_mtu,
+            max_message_bytes: attributes.max_msg_sz,
+            reads_answered: device.limits.max_qp_rd_atom.clamp(0, 255) as u8,
+            first_sequence_number: fastrand::u32(..1 << 24),
+        };
+        Ok(Self { device, number, options: options.clone(), address })
+    }
+
+    pub(crate) fn path_to(&self, peer: &PortAddress) -> Result<Path> {
+        self.address.path_to(peer, self.number, &self.options)
+    }
+}
+
+impl PortAddress {
+    fn protocol(&self) -> &'static str {
+        if self.is_ethernet { self.gid.protocol() } else { "InfiniBand" }
+    }
+
+    fn path_to(&self, peer: &Self, port: u8, options: &Options) -> Result<Path> {
+        if self.protocol() != peer.protocol() {
+            let [here, there] = [self, peer]
+                .map(|end| format!("{} speaks {} ({})", end.name, end.protocol(), end.gid));
+            return Err(Error::failed(format!(
+                "{here} and {there}; choose a matching pair with --nics, --nic-port or --gid-index"
+            )));
+        }
+        let mut route = ibv_ah_attr::zeroed();
+        (route.dlid, route.port_num) = (peer.lid, port);
+        route.sl = options.service_level.unwrap_or(0);
+        let leaves_subnet = self.gid.subnet() != peer.gid.subnet();
+        if self.needs_global_route || peer.needs_global_route || leaves_subnet {
+            route.is_global = 1;
+            route.grh.dgid = bytemuck::cast(peer.gid.address.octets());
+            (route.grh.sgid_index, route.grh.hop_limit) = (self.gid.index, u8::MAX);
+            route.grh.traffic_class = options.traffic_class.unwrap_or(0);
+        }
+        let mtu = self.mtu.min(peer.mtu).clamp(IBV_MTU_256, IBV_MTU_4096);
+        Ok(Path { route, mtu, from: self.clone(), to: peer.clone() })
+    }
+}
+
+impl Path {
+    /// The longest request that both ports take.
+    pub(crate) fn max_message_bytes(&self) -> u64 {
+        self.from.max_message_bytes.min(self.to.max_message_bytes).into()
+    }
+
+    /// What it was set to, for the report.
+    pub(crate) fn details(&self) -> Vec<(&'static str, String)> {
+        let address = |end: &PortAddress| match self.route.is_global {
+            0 => format!("{} (LID {})", end.name, end.lid),
+            _ => format!("{} ({})", end.name, end.gid),
+        };
+        vec![
+            ("nic", address(&self.from)),
+            ("peer-nic", address(&self.to)),
+            ("protocol", self.from.protocol().into()),
+            ("mtu", (256 << (self.mtu - IBV_MTU_256)).to_string()),
+        ]
+    }
+}
+
+fn choose_port(device: &Device, wanted: Option<u8>) -> Result<(u8, ibv_port_attr)> {
+    let (name, count) = (&device.name, device.limits.phys_port_cnt);
+    if let Some(number) = wanted.filter(|&number| number > count) {
+        return Err(Error::input(format!(
+            "--nic-port {number}: the last port of {name} is {count}"
+        )));
+    }
+    let mut states = Vec::new();
+    for number in wanted.map_or(1..=count, |number| number..=number) {
+        let mut attributes = ibv_port_attr::zeroed();
+        // SAFETY: an open context; it writes one struct.
+        let code =
+            unsafe { (device.verbs.ibv_query_port)(device.context, number, &mut attributes) };
+        let state = match succeeded(code) {
+            Ok(()) if attributes.state == IBV_PORT_ACTIVE => return Ok((number, attributes)),
+            Ok(()) => (*PORT_STATES.get(attributes.state as usize).unwrap_or(&"not active")).into(),
+            Err(error) => format!("unreadable: {error}"),
+        };
+        states.push(format!("port {number} is {state}"));
+    }
+    Err(Error::failed(format!("{name} cannot carry traffic: {}", states.join("; "))))
+}
+
+/// `None` for an empty entry, or one of another network namespace.
+fn read_gid(device: &Device, port: u8, index: u8) -> Option<Gid> {
+    let mut raw = [0u64; 2];
+    // SAFETY: an open context; it writes one GID.
+    let code =
+        unsafe { (device.verbs.ibv_query_gid)(device.context, port, index.into(), &mut raw) };
+    let address = Ipv6Addr::from(bytemuck::cast::<_, [u8; 16]>(raw));
+    // Some drivers fill empty entries with the bare link-local prefix.
+    if code != 0 || address.is_unspecified() || address.to_bits() == 0xfe80 << 112 {
+        return None;
+    }
+    let file =
+        format!("/sys/class/infiniband/{}/ports/{port}/gid_attrs/types/{index}", device.name);
+    let is_roce_v2 = Sysroot::live().text(&file).is_some_and(|kind| kind.contains("v2"));
+    Some(Gid { index, address, is_roce_v2 })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn port(is_ethernet: bool, address: &str, mtu: c_uint) -> PortAddress {
+        PortAddress {
+            name: "mlx5_0:1".into(),
+            is_ethernet,
+            needs_global_route: is_ethernet,
+            lid: 7,
+            gid: Gid { index: 3, address: address.parse().unwrap(), is_roce_v2: is_ethernet },
+            mtu,
+            max_message_bytes: 1 << 30,
+            reads_answered: 16,
+            first_sequence_number: 0,
+        }
+    }
+
+    #[test]
+    fn infiniband_goes_by_lid_within_a_subnet_and_by_gid_beyond() {
+        let options = Options { service_level: Some(5), ..Options::default() };
+        let here = port(false, "fe80::1", IBV_MTU_4096);
+        let near = here.path_to(&port(false, "fe80::2", 4), 1, &options).unwrap();
+        assert_eq!((near.route.is_global, near.route.dlid, near.route.sl), (0, 7, 5));
+        assert!(near.details().contains(&("mtu", "2048".into())));
+        let far = here.path_to(&port(false, "fec0:0:0:1::2", 4), 1, &options).unwrap();
+        assert_eq!((far.route.is_global, far.route.grh.sgid_index), (1, 3));
+    }
+
+    #[test]
+    fn ports_that_speak_differently_are_refused() {
+        let here = port(true, "::ffff:192.0.2.1", 3);
+        for (there, speaks) in [
+            (port(false, "fe80::2", 3), "InfiniBand"),
+            (port(true, "2001:db8::2", 3), "RoCE v2 over IPv6"),
+        ] {
+            let error = here.path_to(&there, 1, &Options::default()).err().unwrap().to_string();
+            assert!(error.contains("over IPv4 (GID 3, 192.0.2.1)") && error.contains(speaks));
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The ranks set up their ends, tell each other of them, and connect them.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use super::executor::{NicExecutor, PassiveEnds};
+use super::port::{Path, PortAddress};
+use super::region::Remote;
+use super::schedule::{DEFAULT_CHUNK_BYTES, Schedule, share};
+use super::station::{Berth, Station};
+use super::traffic::{Flow, Lane, Traffic};
+use super::{End, Options};
+use crate::backends::transport::grace;
+use crate::backends::{Executor, Shape};
+use crate::error::{Error, Result};
+use crate::ranks::Ranks;
+use crate::system::System;
+use crate::units::format_size;
+
+/// What one rank tells another. All pass through rank 0, so a port is told only once.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Letter {
+    ports: BTreeMap<u32, PortAddress>,
+    offers: Vec<Offer>,
+}
+
+/// An end: its transfer's number, whether it initiates, its NIC, its buffer and its queue pairs.
+#[derive(Clone, Serialize, Deserialize)]
+struct Offer(usize, bool, u32, Remote, Vec<u32>);
+
+/// The other end of a transfer.
+struct Peer<'a> {
+    port: &'a PortAddress,
+    buffer: Remote,
+    pairs: &'a [u32],
+}
+
+/// By rank, transfer number and whether that end initiates.
+type Peers<'a> = HashMap<(u32, usize, bool), Peer<'a>>;
+
+/// The executors of this rank's ends. All ranks call it together, even those without any, and
+/// either all succeed or all fail.
+pub(crate) fn executors(
+    ends: &[End],
+    system: &System,
+    options: &Options,
+    ranks: &Ranks,
+) -> Result<Vec<Box<dyn Executor>>> {
+    let mut by_nic: BTreeMap<u32, Vec<&End>> = BTreeMap::new();
+    for end in ends {
+        by_nic.entry(end.nic).or_default().push(end);
+    }
+    let stations = by_nic.iter().map(|(&nic, ends)| Station::new(nic, ends, system, options));
+    let stations: Vec<_> = ranks.agree(stations.collect())?;
+    let letters = ranks.all_to_all(letters(&stations, ranks.size()))?;
+    // Agreeing also keeps any end from sending before its peer can receive.
+    ranks.agree(connect(stations, &peers(&letters), system, ranks))
+}
+
+fn letters(stations: &[Station], ranks: u32) -> Vec<Letter> {
+    let mut letters = vec![Letter::default(); ranks as usize];
+    for Station { nic, port, berths, .. } in stations {
+        for Berth { end, pairs, buffer, .. } in berths {
+            let Some(letter) = letters.get_mut(end.peer_rank as usize) else { continue };
+            letter.ports.entry(*nic).or_insert_with(|| port.address.clone());
+            let pairs = pairs.iter().map(|pair| pair.number()).collect();
+            letter.offers.push(Offer(
+                end.job.number,
+                end.initiates,
+                *nic,
+                buffer.region.start,
+                pairs,
+            ));
+        }
+    }
+    letters
+}
+
+fn peers(letters: &[Letter]) -> Peers<'_> {
+    let mut peers = Peers::new();
+    for (rank, letter) in (0..).zip(letters) {
+        for Offer(number, initiates, nic, buffer, pairs) in &letter.offers {
+            let peer = letter.ports.get(nic).map(|port| Peer { port, buffer: *buffer, pairs });
+            peers.extend(peer.map(|peer| ((rank, *number, *initiates), peer)));
+        }
+    }
+    peers
+}
+
+fn connect(
+    stations: Vec<Station>,
+    peers: &Peers,
+    system: &System,
+    ranks: &Ranks,
+) -> Result<Vec<Box<dyn Executor>>> {
+    let (mut executors, mut passive) = (Vec::<Box<dyn Executor>>::new(), PassiveEnds::default());
+    // Giving up ahead of the engine lets the error name the transfer that is stuck.
+    let patience = ranks.timeout() - grace(ranks.timeout());
+    for Station { nic, port, completions, berths } in stations {
+        let mut traffic = Traffic { lanes: Vec::new(), flows: Vec::new(), completions, patience };
+        let mut shapes = Vec::new();
+        for berth in berths {
+            let end = berth.end;
+            let peer = peers.get(&(end.peer_rank, end.job.number, !end.initiates));
+            let peer =
+                peer.filter(|peer| peer.pairs.len() == berth.pairs.len()).ok_or_else(|| {
+                    Error::failed(format!(
+                        "{} has no matching end of {}",
+                        end.peer_name, end.job.transfer
+                    ))
+                })?;
+            let here = format!("{} on {}", ranks.name(ranks.rank()), port.address.name);
+            let there = format!("{} on {}", end.peer_name, peer.port.name);
+            let name = name_of(end, here, there);
+            let link = || {
+                let path = port.path_to(peer.port)?;
+                let mut pairs = berth.pairs.iter().zip(peer.pairs);
+                pairs.try_for_each(|(pair, &number)| pair.connect(&path, number))?;
+                Ok((chunk_bytes(&berth, &path, &port.options)?, path))
+            };
+            let (chunk_bytes, path) = link().map_err(|error: Error| error.within(&name))?;
+            if end.initiates {
+                shapes.push(shape(&berth, &path, chunk_bytes));
+                add_flow(&mut traffic, berth, name, peer.buffer, chunk_bytes);
+            } else {
+                passive.pairs.extend(berth.pairs);
+                passive.buffers.push(berth.buffer);
+            }
+        }
+        if !shapes.is_empty() {
+            let cpu = polling_cpu(nic, system, ranks);
+            executors.push(Box::new(NicExecutor::new(traffic, shapes, cpu)?));
+        }
+    }
+    if !passive.pairs.is_empty() {
+        executors.push(Box::new(passive));
+    }
+    Ok(executors)
+}
+
+fn operation(end: &End) -> &'static str {
+    if end.initiates == end.holds_source { "write" } else { "read" }
+}
+
+fn name_of(end: &End, here: String, there: String) -> String {
+    let (initiator, target) = if end.initiates { (here, there) } else { (there, here) };
+    let way = if end.initiates == end.holds_source { "to" } else { "from" };
+    format!("the RDMA {} by {initiator} {way} {target}", operation(end))
+}
+
+/// A size that the user gave is never cut down.
+fn chunk_bytes(berth: &Berth, path: &Path, options: &Options) -> Result<u64> {
+    let (payload, pairs) = (&berth.end.job.payload, berth.pairs.len() as u32);
+    let shares = (0..pairs).map(|pair| share(payload, pair, pairs));
+    let longest = shares.map(|share| share.end - share.start).max().unwrap_or(0);
+    let most = path.max_message_bytes();
+    match options.nic_chunk {
+        Some(bytes) if bytes.min(longest) > most => Err(Error::input(format!(
+            "--nic-chunk is over the ports' limit of {} for a request",
+            format_size(most)
+        ))),
+        bytes => Ok(bytes.unwrap_or(DEFAULT_CHUNK_BYTES.min(most)).min(longest).max(1)),
+    }
+}
+
+fn shape(berth: &Berth, path: &Path, chunk_bytes: u64) -> Shape {
+    let mut details = path.details();
+    details.extend(berth.buffer.region.details());
+    details
+        .extend([("operation", operation(berth.end).into()), ("chunk", chunk_bytes.to_string())]);
+    Shape::new(berth.end.job, Some(berth.pairs.len() as u32), details)
+}
+
+fn add_flow(traffic: &mut Traffic, berth: Berth, name: String, peer: Remote, chunk_bytes: u64) {
+    let Berth { end, pairs, depth, buffer } = berth;
+    let (job, flow, count) = (end.job, traffic.flows.len(), pairs.len() as u32);
+    traffic.lanes.extend((0..).zip(pairs).map(|(index, pair)| {
+        let (share, passes) = (share(&job.payload, index, count), job.transfer.tuning.passes());
+        Lane { pair, flow, schedule: Schedule::new(share, chunk_bytes, passes, depth) }
+    }));
+    let writes = end.holds_source;
+    traffic.flows.push(Flow { job: job.index, name, buffer, writes, peer_buffer: peer });
+}
+
+/// A CPU of the NIC's node, counted from the last, since executor `C` counts from the first. The
+/// NICs of a host's ranks get different ones while there are enough.
+fn polling_cpu(nic: u32, system: &System, ranks: &Ranks) -> u32 {
+    let node = system.nics[nic as usize].numa_node;
+    let near = node.and_then(|node| system.numa_nodes.get(node as usize));
+    let cpus: Vec<_> = match near.filter(|node| !node.cpus.is_empty()) {
+        Some(node) => node.cpus.clone(),
+        None => system.numa_nodes.iter().flat_map(|node| node.cpus.clone()).collect(),
+    };
+    let on_node = |count| system.nics.iter().take(count).filter(|n| n.numa_node == node).count();
+    let earlier_ranks = (0..ranks.rank()).filter(|&rank| ranks.shares_host_with(rank)).count();
+    let turn = earlier_ranks * on_node(usize::MAX) + on_node(nic as usize);
+    cpus.into_iter().rev().cycle().nth(turn).unwrap_or(0)
+}

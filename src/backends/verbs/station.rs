@@ -1,0 +1,127 @@
+//! One NIC's part in a test: its port, and a registration and queue pairs for each of its ends.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::port::Port;
+use super::queues::{Capacity, CompletionQueue, QueuePair};
+use super::region::{Access, Region};
+use super::schedule::{self, DEFAULT_CHUNK_BYTES, DEPTH};
+use super::traffic::Exposed;
+use super::{End, Options};
+use crate::backends::Memory;
+use crate::error::{Error, Result};
+use crate::plan::{Location, MemoryKind};
+use crate::system::System;
+
+pub(super) struct Station<'a> {
+    pub nic: u32,
+    pub port: Port,
+    pub completions: Arc<CompletionQueue>,
+    pub berths: Vec<Berth<'a>>,
+}
+
+/// An end that is ready to be connected.
+pub(super) struct Berth<'a> {
+    pub end: &'a End<'a>,
+    pub pairs: Vec<QueuePair>,
+    /// The requests that each pair can have in flight.
+    pub depth: u32,
+    pub buffer: Arc<Exposed>,
+}
+
+impl End<'_> {
+    fn queue_pairs(&self) -> u32 {
+        schedule::queue_pairs(self.job.transfer.workers, self.job.transfer.bytes)
+    }
+
+    /// A pair needs no more room than it has requests, which counts when there are thousands.
+    fn depth(&self, options: &Options, most: u32) -> u32 {
+        let transfer = &self.job.transfer;
+        let share = transfer.bytes.div_ceil(self.queue_pairs().into());
+        let requests = share.div_ceil(options.nic_chunk.unwrap_or(DEFAULT_CHUNK_BYTES)) + 1;
+        let requests = requests.saturating_mul(transfer.tuning.passes().into());
+        if self.initiates { requests.min(most.into()) as u32 } else { 0 }
+    }
+
+    pub(super) fn buffer(&self) -> Result<(&Arc<dyn Memory>, Location)> {
+        let (job, route) = (self.job, &self.job.transfer.route);
+        let (buffers, locations) = match self.holds_source {
+            true => (&job.sources, &route.sources),
+            false => (&job.destinations, &route.destinations),
+        };
+        let buffer = buffers.first().zip(locations.first().copied());
+        buffer.ok_or_else(|| Error::input("a NIC needs one source and one destination"))
+    }
+
+    fn access(&self) -> Access {
+        match (self.initiates, self.holds_source) {
+            (true, true) => Access::OwnReads,
+            (true, false) => Access::OwnWrites,
+            (false, true) => Access::PeerReads,
+            (false, false) => Access::PeerWrites,
+        }
+    }
+
+    fn expose(&self, port: &Port, system: &System) -> Result<Arc<Exposed>> {
+        let (memory, location) = self.buffer()?;
+        if location.kind == MemoryKind::Managed {
+            return Err(Error::input("a NIC cannot reach managed memory, whose pages move"));
+        }
+        let gpu = system.gpus.get(location.index as usize).filter(|_| location.kind.is_on_gpu());
+        let address = match gpu {
+            Some(_) => memory.device_address(),
+            None => memory.host_address().map(|address| address as u64),
+        };
+        let address = address.ok_or_else(|| Error::input("a NIC cannot reach such memory"))?;
+        // SAFETY: every buffer of a job has this extent, and the region is kept with its memory.
+        let region =
+            unsafe { Region::register(port, (address, self.job.extent), gpu, self.access()) }?;
+        Ok(Arc::new(Exposed { region, _memory: memory.clone() }))
+    }
+}
+
+impl<'a> Station<'a> {
+    pub(super) fn new(
+        nic: u32,
+        ends: &[&'a End<'a>],
+        system: &System,
+        options: &Options,
+    ) -> Result<Self> {
+        let listed = system.nics.get(nic as usize);
+        let name = &listed.ok_or_else(|| Error::input(format!("there is no NIC {nic}")))?.name;
+        let port = Port::open(name, options)?;
+        let limits = &port.device.limits;
+        let count = |end: &&End| u64::from(end.queue_pairs());
+        let (pairs, most) = (ends.iter().map(count).sum::<u64>(), limits.max_qp.max(0) as u64);
+        if pairs > most {
+            return Err(Error::input(format!(
+                "the test needs {pairs} queue pairs on {name}, whose limit is {most}"
+            )));
+        }
+        let posting = ends.iter().filter(|end| end.initiates).map(count).sum::<u64>().max(1);
+        let room = (limits.max_cqe.max(0) as u64 / posting) as u32;
+        let most_depth = DEPTH.min(limits.max_qp_wr.max(0) as u32).min(room).max(1);
+        let entries = ends.iter().map(|end| end.queue_pairs() * end.depth(options, most_depth));
+        let completions = CompletionQueue::new(&port, entries.sum())?;
+
+        // Transfers that share a buffer share its registration, and so lock its pages once.
+        let mut exposed: HashMap<_, Arc<Exposed>> = HashMap::new();
+        let mut berth = |end: &'a End<'a>| {
+            let key = (Arc::as_ptr(end.buffer()?.0).cast::<()>(), end.job.extent, end.access());
+            let buffer = match exposed.get(&key) {
+                Some(buffer) => buffer.clone(),
+                None => exposed.entry(key).or_insert(end.expose(&port, system)?).clone(),
+            };
+            let depth = end.depth(options, most_depth);
+            let capacity = Capacity { sends: depth, ..Capacity::default() };
+            let pairs =
+                (0..end.queue_pairs()).map(|_| QueuePair::new(&port, &completions, capacity));
+            Ok(Berth { end, pairs: pairs.collect::<Result<_>>()?, depth, buffer })
+        };
+        let berths =
+            ends.iter().map(|end| berth(end).map_err(|e: Error| e.within(&end.job.transfer)));
+        let berths = berths.collect::<Result<_>>()?;
+        Ok(Self { nic, port, completions, berths })
+    }
+}

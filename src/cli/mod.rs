@@ -1,8 +1,9 @@
 //! Arguments in, exit status out.
 
+mod check;
 mod doctor;
 mod options;
-mod output;
+pub(crate) mod output;
 mod overview;
 mod peak;
 mod pipe;
@@ -38,8 +39,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Check(check::Arguments),
     Run(run::Arguments),
     Peak(peak::Arguments),
+    As(crate::compat::Arguments),
     Doctor(doctor::Arguments),
     Topo(topo::Arguments),
     Preset(preset::Arguments),
@@ -50,10 +53,12 @@ impl Cli {
     fn execute(self) -> Result<Status> {
         match self.command {
             None => overview::execute(),
+            Some(Command::Check(arguments)) => arguments.execute(),
             Some(Command::Run(arguments)) => arguments.execute(),
             Some(Command::Topo(arguments)) => arguments.execute(),
             Some(Command::Doctor(arguments)) => arguments.execute(),
             Some(Command::Preset(arguments)) => arguments.execute(),
+            Some(Command::As(arguments)) => arguments.execute(),
             Some(Command::Pipe(arguments)) => arguments.execute(),
             Some(Command::Peak(arguments)) => arguments.execute(),
         }
@@ -62,15 +67,16 @@ impl Cli {
 
 /// The `busmark` binary. It reads the process's arguments and takes over its signals.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
     // NVIDIA's driver would keep the kernels that it compiles in the user's home folder.
     if std::env::var_os("CUDA_CACHE_DISABLE").or(std::env::var_os("CUDA_CACHE_PATH")).is_none() {
         // SAFETY: the process has no other thread yet.
         unsafe { std::env::set_var("CUDA_CACHE_DISABLE", "1") };
     }
-    let handlers = crate::interrupt::install();
-    let handlers = handlers.map_err(|e| Error::failed(format!("cannot handle signals: {e}")));
-    let status = exit_status(handlers.and_then(|()| cli.execute()));
+    let status = match crate::interrupt::install() {
+        Ok(()) => crate::compat::intercept(&std::env::args_os().collect::<Vec<_>>())
+            .unwrap_or_else(|| exit_status(Cli::parse().execute())),
+        Err(error) => exit_status(Err(Error::failed(format!("cannot handle signals: {error}")))),
+    };
     if crate::backends::gpu::any_card_is_stuck() {
         signal_hook::low_level::exit(status.into());
     }

@@ -1,6 +1,6 @@
 //! What became of a request, in words.
 
-use bytemuck::Zeroable;
+use bytemuck::{Pod, Zeroable};
 
 use super::abi::*;
 
@@ -18,14 +18,28 @@ impl Completion {
         self.0.wr_id
     }
 
+    pub(crate) fn verdict(&self) -> Verdict {
+        Verdict { status: self.0.status, vendor_code: self.0.vendor_err }
+    }
+}
+
+/// Zeros are success.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(crate) struct Verdict {
+    status: u32,
+    vendor_code: u32,
+}
+
+impl Verdict {
     #[inline]
-    pub(crate) fn failure(&self) -> Option<String> {
-        (self.0.status != IBV_WC_SUCCESS).then(|| self.explain())
+    pub(crate) fn failure(self) -> Option<String> {
+        (self.status != IBV_WC_SUCCESS).then(|| self.explain())
     }
 
     #[cold]
-    fn explain(&self) -> String {
-        let ibv_wc { status, vendor_err, .. } = self.0;
+    fn explain(self) -> String {
+        let Self { status, vendor_code } = self;
         let words = match status {
             IBV_WC_RETRY_EXC_ERR | IBV_WC_RESP_TIMEOUT_ERR => {
                 "the other end never answered: it is gone, a link is down, or the network drops \
@@ -52,6 +66,6 @@ impl Completion {
             IBV_WC_FATAL_ERR | IBV_WC_GENERAL_ERR => "this end's NIC failed; see the kernel's log",
             _ => "the NIC reported an error that reliable connections should not have",
         };
-        format!("{words} (completion status {status}, vendor code {vendor_err:#x})")
+        format!("{words} (completion status {status}, vendor code {vendor_code:#x})")
     }
 }

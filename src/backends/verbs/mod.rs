@@ -1,6 +1,7 @@
 //! RDMA through libibverbs: reliable connections over InfiniBand and RoCE.
 
 mod abi;
+mod channel;
 mod completion;
 mod device;
 mod executor;
@@ -16,7 +17,11 @@ mod schedule;
 mod station;
 mod traffic;
 
+pub(crate) use channel::Channel;
 pub(crate) use options::Options;
+pub(crate) use port::Port;
+pub(crate) use queues::Operation;
+pub(crate) use region::{Access, Local, Region};
 pub(crate) use rendezvous::executors;
 
 use super::Job;

@@ -28,9 +28,8 @@ impl Host {
 
     fn memlock(&self, error: &io::Error, bytes: u64) -> Option<String> {
         let Settings { memlock_bytes, may_lock_any_memory, .. } = self.survey.settings;
-        let fits = matches!(error.raw_os_error(), Some(libc::ENOMEM | libc::EPERM | libc::EAGAIN));
         let is_too_low = |limit: &u64| self.pinned_bytes + bytes > *limit && !may_lock_any_memory;
-        let limit = memlock_bytes.filter(|limit| fits && is_too_low(limit))?;
+        let limit = memlock_bytes.filter(|limit| may_be_memlock(error) && is_too_low(limit))?;
         Some(format!(
             "the memlock limit is {}, of which {} are in use; lift it with `ulimit -l unlimited`, \
              LimitMEMLOCK=infinity for a service such as slurmd, or --ulimit memlock=-1 for a \
@@ -85,6 +84,10 @@ impl Host {
     }
 }
 
+fn may_be_memlock(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ENOMEM | libc::EPERM | libc::EAGAIN))
+}
+
 pub(super) fn of_queues(error: &io::Error) -> String {
     match error.raw_os_error() {
         Some(libc::EOPNOTSUPP) => "it does not support that".into(),
@@ -94,7 +97,8 @@ pub(super) fn of_queues(error: &io::Error) -> String {
 }
 
 pub(super) fn of_host_memory(error: &io::Error, bytes: u64) -> String {
-    Host::survey(None).memlock(error, bytes).unwrap_or_else(|| error.to_string())
+    let host = may_be_memlock(error).then(|| Host::survey(None));
+    host.and_then(|host| host.memlock(error, bytes)).unwrap_or_else(|| error.to_string())
 }
 
 /// `dma_buf` says why that route failed, and `error` is from the peer-memory route.

@@ -130,7 +130,7 @@ impl Traffic {
     fn retire(&self, completion: &Completion, progress: &mut Progress) -> Result<()> {
         let (index, count) = ((completion.id() >> 32) as usize, completion.id() as u32);
         let flow = self.lanes[index].flow;
-        if let Some(why) = completion.failure() {
+        if let Some(why) = completion.verdict().failure() {
             return Err(Error::failed(format!("{} failed: {why}", self.flows[flow].name)));
         }
         let schedule = &mut progress.schedules[index];

@@ -5,6 +5,7 @@ mod buffer;
 mod mpi;
 mod shm;
 mod tcp;
+mod verbs;
 mod wait;
 
 use std::collections::BTreeMap;
@@ -17,7 +18,7 @@ use crate::plan::pipe::Plan;
 use crate::ranks::Ranks;
 use crate::system::Gpu;
 
-pub(crate) const KINDS: &[Kind] = &[tcp::KIND, shm::KIND, mpi::KIND];
+pub(crate) const KINDS: &[Kind] = &[tcp::KIND, shm::KIND, mpi::KIND, verbs::KIND];
 
 pub(crate) struct Kind {
     pub name: &'static str,
@@ -111,6 +112,7 @@ pub(crate) trait Transport {
 
 /// For a transport whose bytes the CPU moves.
 fn refuse_gpu_memory(plan: &Plan, why: &str) -> Result<()> {
-    let refusal = |memory| format!("--memory {memory}: {why}; a GPU-aware --transport mpi can");
+    let refusal =
+        |memory| format!("--memory {memory}: {why}; a GPU-aware --transport mpi can, and verbs");
     plan.memory.map_or(Ok(()), |memory| Err(Error::input(refusal(memory))))
 }

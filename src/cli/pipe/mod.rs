@@ -18,11 +18,12 @@ use crate::runner::pipe::{Session, check_ranks};
 
 const ONE_PAIR: u32 = 2;
 
-/// Latency, bandwidth and integrity of a message path: TCP, shared memory or MPI
+/// Latency, bandwidth and integrity of a message path: TCP, shared memory, MPI or RDMA
 ///
 /// Climbs a ladder of message sizes between pairs of ranks. Every message is unique and every
 /// byte is checked, outside the timing. By itself it starts its own peer on loopback.
 #[derive(clap::Args)]
+#[command(mut_arg("nic_chunk", |flag| flag.hide(true)))]
 #[command(after_help = "Examples:
   busmark pipe
   busmark pipe --listen 127.0.0.1:7000      and on the other side: --connect 127.0.0.1:7000

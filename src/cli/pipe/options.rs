@@ -4,7 +4,8 @@ use clap::builder::PossibleValuesParser;
 use clap::value_parser;
 
 use crate::backends::transport::KINDS;
-use crate::plan::pipe::{Cache, Lifetime, Mode, MpiForm, Plan};
+use crate::backends::verbs;
+use crate::plan::pipe::{Cache, Lifetime, Mode, MpiForm, Plan, VerbsForm};
 use crate::plan::{Location, MemoryKind};
 use crate::text::quoted;
 use crate::units::{SizeRange, format_size, parse_size};
@@ -63,6 +64,13 @@ pub(super) struct MessageOptions {
     /// tcp: the size of the socket's send and receive buffers [default: tuned by the kernel]
     #[arg(long, value_name = "SIZE", value_parser = parse_socket_buffer)]
     socket_buffer: Option<u64>,
+
+    /// verbs: the operation that carries a message [default: send]
+    #[arg(long, value_enum, value_name = "FORM", ignore_case = true)]
+    verbs_form: Option<VerbsForm>,
+
+    #[command(flatten)]
+    nic_options: verbs::Options,
 }
 
 /// `None` is the host's memory.
@@ -117,6 +125,8 @@ impl MessageOptions {
             receive_offset: self.receive_offset,
             mpi_forms,
             socket_buffer: self.socket_buffer,
+            verbs_form: self.verbs_form,
+            nic_options: self.nic_options.clone(),
         }
     }
 }

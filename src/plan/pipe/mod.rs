@@ -10,6 +10,7 @@ use clap::ValueEnum;
 pub(crate) use ring::Ring;
 
 use super::{Location, value_name};
+use crate::backends::verbs;
 use crate::report::{self, Messages, Place};
 use crate::units::{SizeRange, format_size};
 
@@ -54,6 +55,15 @@ pub(crate) enum MpiForm {
     AnySource,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub(crate) enum VerbsForm {
+    /// Send, into a receive that was posted ahead
+    #[default]
+    Send,
+    /// RDMA write, with immediate data to announce it
+    Write,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     pub transports: Vec<&'static str>,
@@ -70,6 +80,8 @@ pub(crate) struct Plan {
     pub receive_offset: u64,
     pub mpi_forms: Vec<MpiForm>,
     pub socket_buffer: Option<u64>,
+    pub verbs_form: Option<VerbsForm>,
+    pub nic_options: verbs::Options,
 }
 
 impl Default for Plan {
@@ -87,6 +99,8 @@ impl Default for Plan {
             receive_offset: 0,
             mpi_forms: Vec::new(),
             socket_buffer: None,
+            verbs_form: None,
+            nic_options: verbs::Options::default(),
         }
     }
 }
@@ -126,8 +140,10 @@ impl Plan {
             ("receive-offset", Some(self.receive_offset.to_string())),
             ("mpi-form", (!forms.is_empty()).then(|| forms.join(","))),
             ("socket-buffer", self.socket_buffer.map(|bytes| bytes.to_string())),
+            ("verbs-form", self.verbs_form.map(value_name)),
         ];
-        options.into_iter().filter_map(|(flag, value)| Some((flag.into(), value?))).collect()
+        let given = options.into_iter().filter_map(|(flag, value)| Some((flag.into(), value?)));
+        given.chain(self.nic_options.listing()).collect()
     }
 
     /// Such as `R1` or `R1G0`.

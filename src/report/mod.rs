@@ -3,6 +3,7 @@
 //! Users keep these reports, so a field is never renamed or removed, and a missing one reads as
 //! its default.
 
+mod cluster;
 mod fault;
 mod pipe;
 mod preset;
@@ -16,6 +17,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use cluster::*;
 pub use fault::{Fault, FaultKind};
 pub use pipe::*;
 pub use preset::*;
@@ -65,6 +67,9 @@ pub struct Report {
     /// For `peak`: the user's own kernel, against the attainable peak.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rating: Option<Rating>,
+    /// With several ranks: how they compare.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Cluster>,
     /// For `preset`: which one ran, and what it came to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preset: Option<Preset>,

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use super::cpu::{self, HostMemory, Pages, Team};
 use super::gpu::Cards;
-use super::{Executor, Job, Memory, Provider, Request};
-use crate::error::Result;
+use super::{Executor, Job, Memory, Provider, Request, verbs};
+use crate::error::{Error, Result};
 use crate::plan::{Location, MemoryKind, MoverKind};
+use crate::ranks::Ranks;
 use crate::system::{NumaNode, System};
 
 /// More threads than this fill and check no faster.
@@ -17,6 +18,7 @@ const MAX_CHECKING_THREADS: u32 = 32;
 
 pub(crate) struct Hardware {
     pub system: System,
+    pub nic_options: verbs::Options,
     cards: Cards,
     /// The threads that fill and check each node's memory, by the node's id.
     teams: RefCell<HashMap<u32, Arc<Team>>>,
@@ -25,7 +27,7 @@ pub(crate) struct Hardware {
 impl Hardware {
     /// `timeout` bounds every wait for a GPU.
     pub(crate) fn new(system: System, timeout: Duration) -> Self {
-        Self { cards: Cards::new(&system, timeout), system, teams: RefCell::default() }
+        Self { cards: Cards::new(&system, timeout), system, nic_options: verbs::Options::default(), teams: RefCell::default() }
     }
 
     /// Opens these GPUs, and records their free memory in the snapshot.
@@ -82,10 +84,33 @@ impl Provider for Hardware {
 
     fn executors(&self, jobs: &[Job]) -> Result<Vec<Box<dyn Executor>>> {
         let on_cpu = |job: &&Job| job.transfer.route.mover.kind == MoverKind::Cpu;
-        let (on_cpus, on_gpus): (Vec<_>, Vec<_>) = jobs.iter().partition(on_cpu);
+        let (on_cpus, on_gpus): (Vec<_>, Vec<_>) = jobs.iter().filter(|job| !job.mover().kind.is_nic()).partition(on_cpu);
         // Threads are told the moment of release ahead of time, so they come first.
         let mut executors = cpu::executors(&on_cpus, &self.system)?;
         executors.extend(self.cards.executors(&on_gpus, &self.system)?);
         Ok(executors)
+    }
+
+    fn connect(&self, jobs: &[Job], ranks: &Ranks) -> Result<Vec<Box<dyn Executor>>> {
+        let mut ends = Vec::new();
+        for job in jobs {
+            let Some([near, far]) = job.transfer.route.nic_ends() else { continue };
+            for (own, peer) in [(near, far), (far, near)] {
+                if own.rank != ranks.rank() {
+                    continue;
+                }
+                ends.push(own.nic(&self.system).map(|nic| verbs::End {
+                    job,
+                    nic,
+                    peer_rank: peer.rank,
+                    initiates: own.initiates,
+                    holds_source: own.holds_source,
+                    peer_name: format!("{peer} of {}", ranks.name(peer.rank)),
+                }));
+            }
+        }
+        let ends = Option::<Vec<_>>::from_iter(ends);
+        let ends = ranks.agree(ends.ok_or_else(|| Error::failed("a GPU has no NIC near it")))?;
+        verbs::executors(&ends, &self.system, &self.nic_options, ranks)
     }
 }

@@ -17,6 +17,7 @@ pub(crate) use hardware::Hardware;
 use crate::error::{Error, Result};
 use crate::integrity::{Check, Content, Image, Stencil};
 use crate::plan::{Location, Mover, Transfer};
+use crate::ranks::Ranks;
 use crate::report::{HostPages, Note};
 
 /// One buffer. Nothing else may touch it during a call, and every call has finished on return.
@@ -53,7 +54,7 @@ pub(crate) struct Request {
     pub for_gpu: Option<u32>,
 }
 
-/// A transfer with its buffers.
+/// A transfer with those of its buffers that lie on this rank.
 #[derive(Clone)]
 pub(crate) struct Job {
     /// Its position among the jobs of this rank.
@@ -153,6 +154,11 @@ pub(crate) trait Executor {
 /// The source of buffers and executors.
 pub(crate) trait Provider {
     fn allocate(&self, request: Request) -> Result<Arc<dyn Memory>>;
-    /// Executors for all the jobs of a test, in the order in which to release them.
+    /// Executors for the jobs of a test that use no NIC, in the order in which to release them.
     fn executors(&self, jobs: &[Job]) -> Result<Vec<Box<dyn Executor>>>;
+
+    /// Executors for this rank's ends of the jobs that use NICs. All ranks call it together.
+    fn connect(&self, _jobs: &[Job], _ranks: &Ranks) -> Result<Vec<Box<dyn Executor>>> {
+        Err(Error::failed("this hardware has no NICs"))
+    }
 }

@@ -1,16 +1,21 @@
 //! Flags that several commands share.
 
+mod cluster;
+
 use std::time::Duration;
 
 use clap::{Args, value_parser};
 
+pub(super) use self::cluster::{ClusterRun, has_company};
 use super::progress::Progress;
 use super::queues::{self, Raised};
+use crate::backends::verbs;
 use crate::engine::{Length, Settings, Verify};
 use crate::error::Result;
 use crate::integrity::UserPattern;
-use crate::plan::{CacheHint, CuMask, Tuning, WaveOrder};
+use crate::plan::{CacheHint, CuMask, Share, Tuning, WaveOrder};
 use crate::report::Report;
+use crate::runner::cluster::ClusterPlanner;
 use crate::runner::{Planner, Session, Size};
 use crate::system::System;
 use crate::units::{SizeRange, parse_duration, parse_size};
@@ -118,6 +123,12 @@ impl GpuOptions {
         self.select(System::discover())
     }
 
+    /// The snapshot with the GPUs and the NICs that the flags leave.
+    pub(super) fn discover_with(&self, nics: &verbs::Options) -> Result<System> {
+        let mut system = self.discover()?;
+        nics.filter(&mut system).map(|()| system)
+    }
+
     fn select(&self, mut system: System) -> Result<System> {
         if let Some(GpuList(chosen)) = &self.gpus {
             system.select_gpus(chosen)?;
@@ -138,6 +149,16 @@ impl GpuOptions {
         queues::raise_to(needed.unwrap_or(0))
     }
 
+    /// As [`Self::raise_queues`], before this rank knows its number: for the first and the last.
+    fn raise_queues_among(&self, ranks: Option<u32>, size: Size, planner: ClusterPlanner) -> Raised {
+        let ranks = ranks.unwrap_or(2);
+        self.raise_queues(size, &|system, sizes| {
+            let systems = vec![system.clone(); ranks as usize];
+            let [first, last] = [0, ranks - 1].map(|rank| planner(&systems, rank, sizes));
+            Ok(first?.shares.iter().chain(&last?.shares).map(Share::as_if_alone).collect())
+        })
+    }
+
     /// Starts the GPU runtime as a plan needs it, and checks the plan against this host.
     pub(super) fn session(
         &self,
@@ -146,8 +167,21 @@ impl GpuOptions {
         size: Size,
         planner: Planner,
     ) -> Result<Session> {
+        self.session_with(&verbs::Options::default(), command, settings, size, planner)
+    }
+
+    /// As [`Self::session`], with options for the NICs.
+    pub(super) fn session_with(
+        &self,
+        nics: &verbs::Options,
+        command: &str,
+        settings: Settings,
+        size: Size,
+        planner: Planner,
+    ) -> Result<Session> {
         let raised = self.raise_queues(size, planner);
-        let mut session = Session::plan(command, self.discover()?, settings, size, planner)?;
+        let mut session = Session::plan(command, self.discover_with(nics)?, settings, size, planner)?;
+        session.use_nics(nics)?;
         raised.mention(&mut session.report);
         Ok(session)
     }

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use super::options::{GpuOptions, MeasureOptions};
+use super::options::{ClusterRun, GpuOptions, MeasureOptions, has_company};
 use super::output::OutputOptions;
+use crate::backends::verbs;
 use crate::engine::{Length, Settings};
 use crate::error::{Error, Result};
 use crate::plan::peak::{self, Scope};
-use crate::plan::{Location, MemoryKind};
-use crate::report::{Rating, Status};
+use crate::plan::presets::Plan;
+use crate::plan::{Location, MemoryKind, Part};
+use crate::ranks::RankOptions;
+use crate::report::{Rating, Report, Status};
 use crate::runner::{self, Session, Size};
 use crate::system::System;
 use crate::units::{SizeRange, parse_duration, parse_size};
@@ -38,6 +41,8 @@ pub(super) struct Arguments {
     kernel: OwnKernel,
     #[command(flatten)]
     measure: MeasureOptions,
+    #[command(flatten)]
+    ranks: RankOptions,
     #[command(flatten)]
     output: OutputOptions,
 }
@@ -90,27 +95,44 @@ pub(super) fn parse_memory(text: &str) -> Result<Location, String> {
 
 impl Arguments {
     pub(super) fn execute(self) -> Result<Status> {
-        let (rating, system) = (self.kernel.rating()?, self.gpus.discover()?);
-        let first = Location::new(
-            if system.gpus.is_empty() { MemoryKind::Pinned } else { MemoryKind::Device },
-            0,
-        );
-        let rated = rating.map(|rating| (self.memory.unwrap_or(first), rating));
-        let scope = Scope {
-            memory: rated.as_ref().map(|(memory, _)| *memory).or(self.memory),
-            ladder: self.size.is_none() && rated.is_none(),
+        let rating = self.kernel.rating()?;
+        let rated_memory = |system: &System| {
+            let kind = if system.gpus.is_empty() { MemoryKind::Pinned } else { MemoryKind::Device };
+            self.memory.unwrap_or(Location::new(kind, 0))
+        };
+        let tests = |system: &System, sizes| {
+            let scope = Scope {
+                memory: rating.as_ref().map(|_| rated_memory(system)).or(self.memory),
+                ladder: self.size.is_none() && rating.is_none(),
+            };
+            Ok(peak::tests(system, sizes, scope))
+        };
+        let rate = |report: &mut Report| {
+            if let Some(rating) = rating.clone() {
+                runner::peak::rate(report, rated_memory(&report.system), rating);
+            }
         };
         let defaults =
             Settings { length: Length::Iterations(7), warmups: 2, ..Settings::default() };
+        let settings = self.measure.settings(defaults);
         let size = Size::given_or(self.size, LARGEST_BYTES);
-        let planner = |system: &System, sizes| Ok(peak::tests(system, sizes, scope));
-        let session =
-            Session::plan("peak", system, self.measure.settings(defaults), size, &planner)?;
-        let outputs = self.output.open(&session.report.host)?;
-        let mut report = self.measure.run_or_list(&session);
-        if let Some((memory, rating)) = rated {
-            runner::peak::rate(&mut report, memory, rating);
+        let Self { gpus, measure, ranks, output, .. } = &self;
+        if has_company(ranks)? {
+            let planner = &|systems: &[System], rank, sizes| {
+                Part::replicated(systems, rank, |system| tests(system, sizes).map(Plan::of))
+            };
+            let (command, subject, nics) = ("peak", "", &verbs::Options::default());
+            let run = ClusterRun { command, subject, settings, size, planner, gpus, nics, measure, ranks, output };
+            return run.execute_with(|session| {
+                let mut reports = run.run_or_list(session);
+                reports.whole.iter_mut().chain([&mut reports.own]).for_each(rate);
+                Ok(reports)
+            });
         }
+        let session = Session::plan("peak", gpus.discover()?, settings, size, &tests)?;
+        let outputs = output.open(&session.report.host)?;
+        let mut report = measure.run_or_list(&session);
+        rate(&mut report);
         Ok(outputs.deliver(report))
     }
 }

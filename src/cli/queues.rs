@@ -25,6 +25,7 @@ pub(super) fn typical_node(gpus: u32) -> System {
         runs_kernels: true,
         bulk_copy: true,
         managed_memory: true,
+        nearest_nics: vec![0],
         peers: vec![direct.clone(); count as usize],
         ..Gpu::default()
     };

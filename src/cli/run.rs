@@ -2,25 +2,29 @@
 
 use std::path::PathBuf;
 
-use super::options::{GpuOptions, MeasureOptions, TuningOptions};
+use super::options::{ClusterRun, GpuOptions, MeasureOptions, TuningOptions, has_company};
 use super::output::OutputOptions;
+use crate::backends::verbs;
 use crate::engine::Settings;
 use crate::error::{Error, Result};
 use crate::plan::language::{MAX_FILE_BYTES, Script};
+use crate::ranks::RankOptions;
 use crate::report::Status;
-use crate::runner::{Session, Size, script};
+use crate::runner::{Size, script};
 use crate::units::SizeRange;
 
 /// Measure and verify transfers of your own choosing
 ///
 /// A transfer is SOURCES->EXECUTOR[:WORKERS]->DESTINATIONS. Memory is C (pinned host), H
 /// (pageable), P (pinned, nearest a GPU), G (device), M (managed) or N (none). Executors are C
-/// (CPU threads), G (kernel), D (copy engine) and T (bulk copy).
+/// (CPU threads), G (kernel), D (copy engine), T (bulk copy), I (NIC) and N (nearest NIC). With
+/// several ranks, R1 before a letter names a rank; a transfer that names none runs on every rank.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   busmark run 'C0->D0->G0' 'G0->G0->C0' --size 1G
   busmark run 'C0->C0:2->C0' --size 1K..1G -o sweep.csv
-  busmark run -f examples/one-gpu.cfg")]
+  busmark run -f examples/one-gpu.cfg
+  mpirun -np 2 busmark run 'R0G0->N->R1G0'")]
 pub(super) struct Arguments {
     /// Transfers to run at once, as one test. Quote them: the shell takes > for itself
     #[arg(value_name = "TRANSFER", required_unless_present = "file")]
@@ -41,6 +45,10 @@ pub(super) struct Arguments {
     #[command(flatten)]
     tuning: TuningOptions,
     #[command(flatten)]
+    nics: verbs::Options,
+    #[command(flatten)]
+    ranks: RankOptions,
+    #[command(flatten)]
     output: OutputOptions,
 }
 
@@ -52,7 +60,12 @@ impl Arguments {
         Script::from_text(&name, &crate::text::read(path, MAX_FILE_BYTES)?)
     }
 
-    fn plan(&self) -> Result<Session> {
+    pub(super) fn execute(self) -> Result<Status> {
+        let company = has_company(&self.ranks)?;
+        let started_by_hand = self.ranks.listen.is_some() || self.ranks.connect.is_some();
+        if company && !started_by_hand && self.file.as_ref().is_some_and(|path| path == "-") {
+            return Err(Error::input("-f - reaches only rank 0: name a file that all ranks can read"));
+        }
         let script = self.script()?;
         if self.size.is_some() && !script.uses_default_size() {
             return Err(Error::input(
@@ -61,11 +74,13 @@ impl Arguments {
         }
         let settings = self.measure.settings(Settings::default());
         let size = Size::given_or(self.size, script::DEFAULT_BYTES);
-        self.gpus.session("run", settings, size, &script::planner(&script, self.tuning.tuning()))
-    }
-
-    pub(super) fn execute(self) -> Result<Status> {
-        let session = self.plan()?;
+        let Self { gpus, nics, measure, ranks, output, .. } = &self;
+        let (command, tuning) = ("run", self.tuning.tuning());
+        if company {
+            let (subject, planner) = (&script.identity(), &script::cluster_planner(&script, tuning));
+            return ClusterRun { command, subject, settings, size, planner, gpus, nics, measure, ranks, output }.execute();
+        }
+        let session = gpus.session_with(nics, command, settings, size, &script::planner(&script, tuning))?;
         let outputs = self.output.open(&session.report.host)?;
         Ok(outputs.deliver(self.measure.run_or_list(&session)))
     }

@@ -1,15 +1,18 @@
 //! The measuring loops, written once for all back ends.
 
+mod crew;
 pub(crate) mod messages;
 mod pool;
 mod proof;
 mod record;
+mod run;
 mod transfers;
 
 use std::time::Duration;
 
 use clap::ValueEnum;
 
+pub(crate) use record::Measured;
 pub(crate) use transfers::{Engine, PADDING_BYTES};
 
 use crate::integrity::UserPattern;

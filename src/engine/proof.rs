@@ -3,16 +3,18 @@
 use crate::backends::{Executor, Job, Memory, Outcome};
 use crate::error::Result;
 use crate::integrity::chain::{self, Chase};
-use crate::integrity::{self, Content, Damage, Image, Names};
+use crate::integrity::{self, Check, Content, Damage, Image, Names};
 use crate::plan::{Location, MoverKind};
 use crate::report::{Fault, FaultKind};
 
-/// A job's streams are numbered from its index times this.
+/// A job's streams are numbered from its number times this.
 const STREAMS_PER_JOB: u32 = 16;
+
+pub(super) const SOURCE_INTACT: &str = "; the source is intact";
 
 /// What the job's destinations should hold after `iteration`.
 pub(super) fn content(job: &Job, seed: u32, iteration: u32) -> Content {
-    let first = job.index as u32 * STREAMS_PER_JOB;
+    let first = job.number as u32 * STREAMS_PER_JOB;
     let is_memset = job.sources.is_empty() && job.transfer.route.mover.kind == MoverKind::Dma;
     Content {
         streams: first..first + job.sources.len().max(1) as u32,
@@ -22,7 +24,7 @@ pub(super) fn content(job: &Job, seed: u32, iteration: u32) -> Content {
     }
 }
 
-/// The job and the source that a stream belongs to.
+/// The transfer and the source that a stream belongs to.
 pub(super) fn owner_of(stream: u32) -> (usize, usize) {
     ((stream / STREAMS_PER_JOB) as usize, (stream % STREAMS_PER_JOB) as usize)
 }
@@ -30,7 +32,8 @@ pub(super) fn owner_of(stream: u32) -> (usize, usize) {
 /// One job's part in one checked iteration.
 pub(super) struct Proof<'a> {
     job: &'a Job,
-    executor: &'a dyn Executor,
+    /// `None` if another rank executes it.
+    executor: Option<&'a dyn Executor>,
     content: &'a Content,
 }
 
@@ -38,8 +41,16 @@ pub(super) struct Proof<'a> {
 pub(super) type Checksum = Option<u32>;
 
 impl<'a> Proof<'a> {
-    pub(super) fn new(job: &'a Job, executor: &'a dyn Executor, content: &'a Content) -> Self {
+    pub(super) fn new(job: &'a Job, executor: Option<&'a dyn Executor>, content: &'a Content) -> Self {
         Self { job, executor, content }
+    }
+
+    fn fill(&self, memory: &dyn Memory, image: &Image) -> Result<()> {
+        self.executor.map_or_else(|| memory.fill(image), |executor| executor.fill(memory, image))
+    }
+
+    fn check(&self, memory: &dyn Memory, image: &Image) -> Result<Check> {
+        self.executor.map_or_else(|| memory.check(image), |executor| executor.check(memory, image))
     }
 
     fn destination_image(&self) -> Image {
@@ -58,15 +69,15 @@ impl<'a> Proof<'a> {
 
     pub(super) fn prepare(&self) -> Result<Checksum> {
         for (_, memory, image) in self.sources() {
-            self.executor.fill(memory, &image)?;
+            self.fill(memory, &image)?;
         }
         if let Some(pong) = &self.job.transfer.pong {
             return Ok(Some(chain::echo_checksum(self.content, pong.laps)));
         }
         for memory in &self.job.destinations {
-            self.executor.fill(&**memory, &self.destination_image().poisoned())?;
+            self.fill(&**memory, &self.destination_image().poisoned())?;
         }
-        if !self.job.destinations.is_empty() {
+        if !self.job.transfer.route.destinations.is_empty() {
             return Ok(None);
         }
         // Reading now also writes the fill back, which the timed read would otherwise pay for.
@@ -74,7 +85,7 @@ impl<'a> Proof<'a> {
         let mut checksum = 0u32;
         for (_, memory, image) in self.sources() {
             let image = Image { content: image.content, ..payload.clone() };
-            checksum = checksum.wrapping_add(self.executor.check(memory, &image)?.checksum);
+            checksum = checksum.wrapping_add(self.check(memory, &image)?.checksum);
         }
         if self.job.transfer.tuning.chase {
             return Ok(Some(Chase::over(&self.job.payload).checksum(self.content)));
@@ -131,7 +142,7 @@ impl<'a> Proof<'a> {
         image: &Image,
         names: Option<&dyn Names>,
     ) -> Result<Option<Vec<Fault>>> {
-        let Some(first) = self.executor.check(memory, image)?.mismatch else { return Ok(None) };
+        let Some(first) = self.check(memory, image)?.mismatch else { return Ok(None) };
         let Some(names) = names else { return Ok(Some(Vec::new())) };
         let mut damages = match memory.check(image)?.mismatch {
             Some(again) => integrity::diagnose(image, again, &mut |at, to| memory.read(at, to))?,
@@ -147,8 +158,8 @@ impl<'a> Proof<'a> {
         Ok(Some(damages.iter().map(located).collect()))
     }
 
-    /// Checks the sources, to tell a bad memory from a bad link.
-    fn blame(&self, mut faults: Vec<Fault>, names: &dyn Names) -> Result<Vec<Fault>> {
+    /// Checks the sources on this rank, to tell a bad memory from a bad link.
+    pub(super) fn faults_in_sources(&self, names: &dyn Names) -> Result<Vec<Fault>> {
         let mut in_sources = Vec::new();
         for (location, memory, image) in self.sources() {
             let image = Image::plain(image.content, self.job.payload.clone());
@@ -158,13 +169,18 @@ impl<'a> Proof<'a> {
         for fault in &mut in_sources {
             fault.text += "; this is the source itself, so suspect its memory rather than the link";
         }
+        Ok(in_sources)
+    }
+
+    fn blame(&self, mut faults: Vec<Fault>, names: &dyn Names) -> Result<Vec<Fault>> {
+        let in_sources = self.faults_in_sources(names)?;
         if !in_sources.is_empty() {
             // A bad checksum has no place of its own, and is explained now.
             faults.retain(|fault| fault.location.is_some());
             return Ok([in_sources, faults].concat());
         }
         if let Some(first) = faults.first_mut().filter(|_| !self.job.sources.is_empty()) {
-            first.text += "; the source is intact";
+            first.text += SOURCE_INTACT;
         }
         Ok(faults)
     }

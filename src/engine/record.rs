@@ -1,8 +1,12 @@
 //! What a test's iterations gave, on the way to the report.
 
+use serde::{Deserialize, Serialize};
+
 use crate::backends::{Job, Outcome, Shape};
+use crate::error::Result;
 use crate::integrity::chain::Chase;
-use crate::plan;
+use crate::plan::{self, Share};
+use crate::ranks::Ranks;
 use crate::report::{self, Fault, HostPages, Note, Status};
 use crate::stats::{self, Selection};
 
@@ -12,31 +16,107 @@ const MAX_SAMPLES_PER_TEST: usize = 1 << 22;
 /// Diagnosing is slow, and further iterations tell little more.
 const DIAGNOSED_ITERATIONS: u64 = 3;
 
+/// Beyond this many transfers, a rank tells their executors only of damage, and keeps the
+/// faults of only this many.
+const DETAILED_FAR_ENDS: usize = 64;
+
+/// One rank's result of a test.
+pub(crate) struct Measured {
+    /// The transfers that it executed, and the total of those. If the ranks lost touch, the damaged
+    /// transfers that it served follow.
+    pub test: report::Test,
+    /// The median over the iterations of the longest span of any rank.
+    pub common_span_seconds: Option<f64>,
+    /// The payload that it moved in one iteration.
+    pub iteration_bytes: u64,
+}
+
+/// What a rank found at its end of a transfer that another executes.
+#[derive(Clone, Serialize, Deserialize)]
+struct FarEnd {
+    number: usize,
+    corrupt_iterations: u64,
+    faults: Vec<Fault>,
+    host_pages: Vec<HostPages>,
+}
+
 pub(super) struct Record<'a> {
+    /// It has an entry for each job, so the served transfers come last.
     test: report::Test,
+    share: &'a Share,
     planned: &'a [plan::Transfer],
     iterations: Selection<Vec<Outcome>>,
+    common_spans: Selection<f64>,
+    /// Whether a served transfer's damage has been passed on to its executor.
+    passed_on_damage: bool,
 }
 
 impl<'a> Record<'a> {
-    pub(super) fn new(test: &'a plan::Test) -> Self {
+    pub(super) fn new(share: &'a Share) -> Self {
+        let mut test = share.test.listing();
+        test.transfers.extend(share.served.iter().map(|(_, transfer)| transfer.listing()));
+        let samples = MAX_SAMPLES.min(MAX_SAMPLES_PER_TEST / test.transfers.len().max(1));
         Self {
-            test: test.listing(),
-            planned: &test.transfers,
-            iterations: Selection::new(
-                MAX_SAMPLES.min(MAX_SAMPLES_PER_TEST / test.transfers.len().max(1)),
-            ),
+            test,
+            share,
+            planned: &share.test.transfers,
+            iterations: Selection::new(samples),
+            common_spans: Selection::new(samples),
+            passed_on_damage: false,
         }
     }
 
-    pub(super) fn describe(&mut self, job: &Job, shape: Shape) {
-        let transfer = &mut self.test.transfers[job.index];
+    pub(super) fn describe(&mut self, shape: Shape) {
+        let transfer = &mut self.test.transfers[shape.job];
         (transfer.workers, transfer.shape) = (shape.workers, shape.details);
-        let locations = job.transfer.locations();
+    }
+
+    pub(super) fn locate(&mut self, job: &Job) {
+        let locations = job.transfer.locations().filter(|at| at.rank == self.share.rank);
         let pages = locations.zip(job.buffers()).filter_map(|(location, memory)| {
             Some(HostPages { location: location.to_string(), ..memory.pages()? })
         });
-        transfer.host_pages = pages.collect();
+        self.test.transfers[job.index].host_pages = pages.collect();
+    }
+
+    /// Hands what this rank found at its ends to the ranks that execute those transfers.
+    pub(super) fn exchange(&mut self, ranks: &Ranks) -> Result<()> {
+        let (own, served) = self.test.transfers.split_at_mut(self.planned.len());
+        let mut letters = vec![Vec::new(); ranks.size() as usize];
+        let told = self.share.served.iter().zip(&*served).filter(|(_, found)| {
+            found.corrupt_iterations > 0 || served.len() <= DETAILED_FAR_ENDS
+        });
+        for (count, ((number, transfer), found)) in told.enumerate() {
+            let detailed = Some(found).filter(|_| count < DETAILED_FAR_ENDS);
+            letters[transfer.route.mover.rank as usize].push(FarEnd {
+                number: *number,
+                corrupt_iterations: found.corrupt_iterations,
+                faults: detailed.map(|found| found.faults.clone()).unwrap_or_default(),
+                host_pages: detailed.map(|found| found.host_pages.clone()).unwrap_or_default(),
+            });
+        }
+        for far in ranks.all_to_all(letters)?.into_iter().flatten() {
+            let Ok(index) = self.share.numbers.binary_search(&far.number) else { continue };
+            own[index].corrupt_iterations += far.corrupt_iterations;
+            own[index].faults.extend(far.faults);
+            own[index].host_pages.extend(far.host_pages);
+        }
+        self.passed_on_damage = served.iter().any(|found| found.corrupt_iterations > 0);
+        self.test.transfers.truncate(self.planned.len());
+        Ok(())
+    }
+
+    pub(super) fn faults_of(&mut self, job: usize) -> &mut Vec<Fault> {
+        &mut self.test.transfers[job].faults
+    }
+
+    /// From the release to the last end. Latencies count only if there is nothing else.
+    pub(super) fn span(outcomes: &[Outcome]) -> f64 {
+        let last_end = |latencies: bool| {
+            let ends = outcomes.iter().filter(|one| one.latency.is_some() == latencies);
+            ends.map(|one| one.end).reduce(f64::max)
+        };
+        last_end(false).or(last_end(true)).unwrap_or(0.0)
     }
 
     pub(super) fn note(&mut self, note: Note) {
@@ -54,8 +134,9 @@ impl<'a> Record<'a> {
         self.test.transfers[job].faults.extend(faults);
     }
 
-    /// `outcomes` has one entry for each transfer, in order.
-    pub(super) fn timed(&mut self, outcomes: Vec<Outcome>, checked: bool) {
+    /// `outcomes` has one entry for each transfer that this rank executes.
+    pub(super) fn timed(&mut self, outcomes: Vec<Outcome>, common_span: f64, checked: bool) {
+        self.common_spans.push(common_span);
         self.test.iterations += 1;
         for (transfer, planned) in self.test.transfers.iter_mut().zip(self.planned) {
             // Passes overwrite one another, so only the last can be checked.
@@ -70,14 +151,10 @@ impl<'a> Record<'a> {
     }
 
     /// `ending` is the status unless data was damaged.
-    pub(super) fn finish(self, ending: Status, reason: Option<String>) -> report::Test {
+    pub(super) fn finish(self, ending: Status, reason: Option<String>) -> Measured {
         let (mut test, iterations) = (self.test, self.iterations.items());
-        // Latencies count towards the span only if there is nothing else.
         let all_bytes = self.planned.iter().map(bytes_moved).fold(0, u64::saturating_add);
-        let span = |outcomes: &Vec<Outcome>| {
-            let counted = outcomes.iter().filter(|one| one.latency.is_none() || all_bytes == 0);
-            counted.map(|one| one.end).fold(0.0, f64::max)
-        };
+        let span = |outcomes: &Vec<Outcome>| Self::span(outcomes);
         let mut by_span: Vec<_> = iterations.iter().collect();
         by_span.sort_by(|a, b| span(a).total_cmp(&span(b)));
         let typical = by_span.get(by_span.len() / 2);
@@ -100,12 +177,16 @@ impl<'a> Record<'a> {
             transfer.gb_per_s = intact.and_then(|time| stats::gb_per_s(transfer.bytes, time.p50));
             transfer.traffic_gb_per_s = transfer.gb_per_s.map(|rate| rate * buffers);
         }
+        let served = test.transfers.split_off(self.planned.len());
+        test.transfers.extend(served.into_iter().filter(|found| found.corrupt_iterations > 0));
         let corrupt = test.transfers.iter().any(|transfer| transfer.corrupt_iterations > 0);
         test.span_seconds = stats::median(&iterations.iter().map(span).collect::<Vec<_>>());
         let intact_span = test.span_seconds.filter(|_| !corrupt && all_bytes > 0);
         test.aggregate_gb_per_s = intact_span.and_then(|span| stats::gb_per_s(all_bytes, span));
-        (test.status, test.reason) = (if corrupt { Status::Corrupt } else { ending }, reason);
-        test
+        test.status = if corrupt || self.passed_on_damage { Status::Corrupt } else { ending };
+        test.reason = reason;
+        let common_span_seconds = stats::median(self.common_spans.items());
+        Measured { test, common_span_seconds, iteration_bytes: all_bytes }
     }
 }
 

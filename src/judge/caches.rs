@@ -28,7 +28,7 @@ pub(super) fn residences(
     let cache_of = |transfer: &Transfer| {
         let mover = transfer.route.mover;
         let card = system.gpus.get(mover.index as usize).filter(|_| mover.kind.is_gpu());
-        (card.is_some(), card.map_or(mover.index, |gpu| gpu.ordinal))
+        (card.is_some(), mover.kind.is_nic(), card.map_or(mover.index, |gpu| gpu.ordinal))
     };
     let mut demands: HashMap<_, (u64, u32)> = HashMap::new();
     for (transfer, measured) in test.transfers.iter().zip(&result.transfers) {

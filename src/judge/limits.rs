@@ -1,6 +1,6 @@
 //! The rates that the hardware cannot exceed.
 
-use crate::plan::{Location, MemoryKind, Transfer};
+use crate::plan::{Location, MemoryKind, NicEnd, Transfer};
 use crate::report::Limit;
 use crate::system::{Gpu, System, Vendor};
 
@@ -18,9 +18,24 @@ pub(crate) fn memory_traffic(gpu: &Gpu) -> Option<Limit> {
     (gb_per_s > 0.0).then_some(Limit { gb_per_s, basis })
 }
 
+/// The line rate of the NIC's fastest active port.
+fn port_rate(end: NicEnd, system: &System) -> Option<Limit> {
+    let nic = system.nics.get(end.nic(system)? as usize)?;
+    let active = nic.ports.iter().filter(|port| port.is_active());
+    let gbit_per_s = active.filter_map(|port| port.gbit_per_s).reduce(f64::max)?;
+    let basis = format!("port of {}: {gbit_per_s} Gb/s / 8", nic.name);
+    Some(Limit { gb_per_s: gbit_per_s / 8.0, basis })
+}
+
 /// The payload rate that the narrowest part of a transfer allows, if all its parts are known.
+/// `system` is that of its executor's rank.
 pub(crate) fn of(transfer: &Transfer, system: &System) -> Option<Limit> {
     let route = &transfer.route;
+    if let Some(ends) = route.nic_ends() {
+        let here = ends.into_iter().filter(|end| end.rank == route.mover.rank);
+        let limits: Option<Vec<_>> = here.map(|end| port_rate(end, system)).collect();
+        return limits?.into_iter().min_by(|a, b| a.gb_per_s.total_cmp(&b.gb_per_s));
+    }
     let gpu = system.gpus.get(route.mover.index as usize).filter(|_| route.mover.kind.is_gpu())?;
     let local = |location: &&Location| {
         location.kind.is_on_gpu() && system.gpus[location.index as usize].ordinal == gpu.ordinal

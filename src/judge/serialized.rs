@@ -64,6 +64,7 @@ fn cause(executor: plan::Mover, transfers: usize, at_once: usize, system: &Syste
         (MoverKind::Dma, _) => {
             format!("the copy engines for these routes take {at_once} copies at a time")
         }
+        (MoverKind::Nic | MoverKind::NearestNic, _) => "the NIC serves them in turn".into(),
         (MoverKind::Cpu, _) => "there are more threads than free CPUs".into(),
         _ => "the first kernels' blocks fill the GPU; ask for fewer, or leave the count out".into(),
     }

@@ -1,13 +1,18 @@
 //! From what the user wrote to the tests that will run. Pure: it sees only the snapshot.
 
 pub(crate) mod checks;
+pub(crate) mod hosts;
 pub(crate) mod language;
+mod nics;
 pub(crate) mod peak;
 pub(crate) mod pipe;
 pub(crate) mod presets;
+mod share;
 mod transfer;
 mod tuning;
 
+pub(crate) use nics::NicEnd;
+pub(crate) use share::*;
 pub(crate) use transfer::*;
 pub(crate) use tuning::*;
 
@@ -25,21 +30,27 @@ pub(crate) struct Test {
     pub transfers: Vec<Transfer>,
 }
 
+impl Transfer {
+    /// The transfer in a report, before anything is measured.
+    pub(crate) fn listing(&self) -> report::Transfer {
+        report::Transfer {
+            spec: if self.spans_ranks() { format!("{self:#}") } else { self.to_string() },
+            bytes: self.bytes,
+            workers: self.workers,
+            ..report::Transfer::default()
+        }
+    }
+}
+
 impl Test {
     /// The test in a report, before anything is measured.
     pub(crate) fn listing(&self) -> report::Test {
-        let listing = |transfer: &Transfer| report::Transfer {
-            spec: transfer.to_string(),
-            bytes: transfer.bytes,
-            workers: transfer.workers,
-            ..report::Transfer::default()
-        };
         report::Test {
             name: self.name.clone(),
             comments: self.comments.clone(),
             line: Some(language::to_line(self, false)),
             place: self.place.clone(),
-            transfers: self.transfers.iter().map(listing).collect(),
+            transfers: self.transfers.iter().map(Transfer::listing).collect(),
             ..report::Test::default()
         }
     }

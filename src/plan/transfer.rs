@@ -112,6 +112,10 @@ impl MoverKind {
         Self::TABLE[self as usize].2
     }
 
+    pub(crate) fn is_nic(self) -> bool {
+        matches!(self, Self::Nic | Self::NearestNic)
+    }
+
     /// Whether a GPU does the work.
     pub(crate) fn is_gpu(self) -> bool {
         matches!(self, Self::Kernel | Self::Dma | Self::Bulk | Self::Batch)

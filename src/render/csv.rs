@@ -10,8 +10,9 @@ fn row(report: &Report, test: &Test, transfer: &Transfer) -> Vec<(&'static str, 
     kinds.sort_unstable();
     kinds.dedup();
     let notes: Vec<_> = test.notes.iter().map(|note| note.code.as_str()).collect();
+    let rank = transfer.rank.and_then(|rank| report.ranks.get(rank as usize));
     vec![
-        ("host", text(&report.host)),
+        ("host", text(rank.map_or(&report.host, |rank| &rank.host))),
         ("test", text(&test.name)),
         ("status", test.status.name().into()),
         ("spec", text(&transfer.spec)),
@@ -39,6 +40,7 @@ fn row(report: &Report, test: &Test, transfer: &Transfer) -> Vec<(&'static str, 
         ("column", text(&place.column)),
         ("comments", text(&test.comments.join(" "))),
         ("latency_seconds", number(transfer.latency_seconds)),
+        ("rank", number(transfer.rank)),
     ]
 }
 

@@ -35,6 +35,9 @@ pub(super) fn lines(report: &Report) -> Vec<String> {
                   every read and write. A cache's name marks buffers that fit in it, ^ a rate that \
                   a cache lifted over the limit, and ~ noisy samples.";
     lines.extend(words::paragraph(0, legend));
+    if report.cluster.is_some() {
+        lines.push(format!("Each table shows rank 0, on {}, and then all ranks.", report.host));
+    }
     if let Some(rating) = &report.rating {
         lines.push(String::new());
         lines.extend(words::paragraph(0, &rating_text(rating)));
@@ -100,6 +103,9 @@ impl Table<'_> {
         let mut lines = words::paragraph(0, &format!("{}: {about}", self.title));
         lines.extend(grid.lines());
         lines.extend(conclusion.iter().flat_map(|text| words::paragraph(2, text)));
+        let label = |place: &Place| format!("{}, {}", place.row, place.column);
+        let labelled = self.tests.iter().map(|&(place, test)| (label(place), test));
+        lines.extend(words::ranks::of_tests(report, labelled));
         let mut codes_shown = SHOWN_IN_CELLS.to_vec();
         for (_, test) in &self.tests {
             lines.extend(words::trouble(test));

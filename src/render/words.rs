@@ -1,5 +1,7 @@
 //! Numbers, notes and verdicts as every table writes them.
 
+pub(super) mod ranks;
+
 use crate::report::{Fault, Note, Report, Status, Test, Transfer};
 use crate::units::{approximate_size, format_size};
 
@@ -68,14 +70,15 @@ pub(super) fn trouble(test: &Test) -> Vec<String> {
 /// The report's own notes, and one line on how it all went.
 pub(super) fn ending(report: &Report) -> Vec<String> {
     let mut lines: Vec<_> = report.notes.iter().flat_map(|one| note(0, one)).collect();
+    lines.extend(ranks::roll_call(report));
     let with = |status| report.tests.iter().filter(|test| test.status == status).count() as u64;
     let others =
         [Status::Corrupt, Status::Error, Status::Slow, Status::Interrupted, Status::Skipped];
     let others = others.into_iter().filter(|&status| with(status) > 0);
     let mut tally = count(report.tests.len() as u64, "test");
     tally.extend(others.map(|status| format!(", {} {}", with(status), status.name())));
-    let transfers = report.tests.iter().flat_map(|test| &test.transfers);
-    let checked = transfers.map(|transfer| transfer.checked_bytes).fold(0, u64::saturating_add);
+    let checked = report.tests.iter().map(|test| test.moved_and_checked_bytes()[1]);
+    let checked = checked.fold(0, u64::saturating_add);
     lines.push(match report.status {
         Status::Skipped => format!("Nothing was run: {tally}."),
         status => {

@@ -101,6 +101,9 @@ pub struct Cell {
     /// In place of a rate: a round trip, or one load.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub latency_seconds: Option<f64>,
+    /// Where its figure is the mean of several ranks or pairs: their spread, in the same unit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spread: Option<super::Spread>,
     /// The kind of path, such as `GPU to GPU over xgmi`. Cells of a kind should be equally fast.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub siblings: Option<String>,

@@ -31,6 +31,9 @@ pub struct Test {
     /// For `pipe`: how the messages of this size went.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub messages: Option<super::Messages>,
+    /// With several ranks: the sums over all of them, and how they compare.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub over_ranks: Option<super::OverRanks>,
     /// The timed iterations that finished.
     pub iterations: u64,
     /// The median time from the common release to the end of the last transfer.
@@ -41,6 +44,17 @@ pub struct Test {
     pub notes: Vec<Note>,
     /// Each transfer's result.
     pub transfers: Vec<Transfer>,
+}
+
+impl Test {
+    /// The payload that it moved and how much of that was checked, in unlisted transfers too.
+    pub(crate) fn moved_and_checked_bytes(&self) -> [u64; 2] {
+        let sum = |of: fn(&Transfer) -> u64| self.transfers.iter().map(of).fold(0, u64::saturating_add);
+        match &self.over_ranks {
+            Some(all) => [all.moved_bytes, all.checked_bytes],
+            None => [sum(|one| one.moved_bytes), sum(|one| one.checked_bytes)],
+        }
+    }
 }
 
 /// Where a test belongs in a table of tests.
@@ -69,6 +83,9 @@ impl Place {
 pub struct Transfer {
     /// Such as `C0->D0->G0`.
     pub spec: String,
+    /// With several ranks: the one that executed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rank: Option<u32>,
     /// The payload of one pass.
     pub bytes: u64,
     /// The threads or blocks that moved it.

@@ -1,5 +1,6 @@
 //! Runs a plan's tests in turn, and keeps what it has when one fails or a signal comes.
 
+pub(crate) mod cluster;
 pub(crate) mod peak;
 pub(crate) mod pipe;
 pub(crate) mod presets;
@@ -9,7 +10,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::backends::{Hardware, Provider};
+use crate::backends::{Hardware, Provider, verbs};
 use crate::engine::{Engine, Length, PADDING_BYTES, Settings, Verify};
 use crate::error::{Error, Result};
 use crate::judge;
@@ -72,7 +73,7 @@ impl Session {
         checks::check(&tests, systems, &Inventory::of(systems))?;
         check_pattern_applies(&tests, &settings)?;
         let mut hardware = Hardware::new(system, settings.timeout);
-        hardware.open_gpus(&gpus_in(&tests));
+        hardware.open_gpus(&gpus_in(&tests, 0));
         let (system, mut notes) = (&hardware.system, weaknesses(&settings));
         if let Size::Default(wanted) = size
             && checks::check_memory(&tests, system, 0, PADDING_BYTES).is_err()
@@ -80,9 +81,7 @@ impl Session {
             let build = |bytes| planner(system, SizeRange { first: bytes, last: bytes });
             let bytes = checks::largest_size_that_fits(build, wanted, system, PADDING_BYTES);
             (tests, sizes) = (build(bytes)?, SizeRange { first: bytes, last: bytes });
-            let text =
-                format!("the default size was lowered to {} to fit in memory", format_size(bytes));
-            notes.push(Note::new("size-lowered", text));
+            notes.push(size_lowered(bytes));
         }
         checks::check_memory(&tests, system, 0, PADDING_BYTES)?;
         notes.extend(logical_gpus(system));
@@ -93,6 +92,13 @@ impl Session {
             ..Report::new(command, system.clone())
         };
         Ok(Self { hardware, settings, tests, report })
+    }
+
+    /// Has its NIC transfers heed these options, which are refused if there are none.
+    pub(crate) fn use_nics(&mut self, options: &verbs::Options) -> Result<()> {
+        let mut transfers = self.tests.iter().flat_map(|test| &test.transfers);
+        self.hardware.nic_options = options.clone();
+        check_nics_are_used(options, transfers.any(|transfer| transfer.route.mover.kind.is_nic()))
     }
 
     /// The report of a dry run.
@@ -128,6 +134,20 @@ impl Session {
     }
 }
 
+fn size_lowered(bytes: u64) -> Note {
+    let text = format!("the default size was lowered to {} to fit in memory", format_size(bytes));
+    Note::new("size-lowered", text)
+}
+
+fn check_nics_are_used(options: &verbs::Options, used: bool) -> Result<()> {
+    match options.given().filter(|_| !used) {
+        Some(flag) => {
+            Err(Error::input(format!("{flag} would have no effect: no transfer here uses a NIC")))
+        }
+        None => Ok(()),
+    }
+}
+
 fn logical_gpus(system: &System) -> Option<Note> {
     let logical = system.gpus.iter().enumerate().filter(|(_, gpu)| gpu.logical);
     let numbers = logical.map(|(index, _)| index.to_string()).collect::<Vec<_>>().join(", ");
@@ -137,11 +157,12 @@ fn logical_gpus(system: &System) -> Option<Note> {
     (!numbers.is_empty()).then(|| Note::new("logical-gpus", text))
 }
 
-fn gpus_in(tests: &[plan::Test]) -> Vec<u32> {
+fn gpus_in(tests: &[plan::Test], rank: u32) -> Vec<u32> {
     let mut gpus = BTreeSet::new();
     for route in tests.iter().flat_map(|test| &test.transfers).flat_map(plan::Transfer::routes) {
         gpus.extend(route.mover.kind.is_gpu().then_some(route.mover.index));
-        gpus.extend(route.locations().filter(|at| at.kind.is_on_gpu()).map(|at| at.index));
+        let memories = route.locations().filter(|at| at.rank == rank && at.kind.is_on_gpu());
+        gpus.extend(memories.map(|at| at.index));
     }
     gpus.into_iter().collect()
 }

@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::plan::language::{Inventory, Script};
-use crate::plan::{Test, Tuning, checks};
+use crate::plan::{Part, Test, Tuning, checks};
 use crate::system::System;
 use crate::units::SizeRange;
 
@@ -16,5 +16,16 @@ pub(crate) fn planner(
         let inventory = Inventory::of(std::slice::from_ref(system));
         let tests = script.expand(&inventory, &sizes.doublings(), tuning)?;
         checks::check_options_take_effect(&tests, &tuning).map(|()| tests)
+    }
+}
+
+pub(crate) fn cluster_planner(
+    script: &Script,
+    tuning: Tuning,
+) -> impl Fn(&[System], u32, SizeRange) -> Result<Part> {
+    move |systems, rank, sizes| {
+        let inventory = Inventory::of(systems);
+        let shares = script.expand_share(&inventory, &sizes.doublings(), tuning, rank)?;
+        Ok(Part { shares, ..Part::default() })
     }
 }

@@ -1,17 +1,24 @@
 //! `busmark preset`.
 
+mod nic;
 mod stress;
 
 use clap::{Args, Subcommand};
 
-use super::options::{GpuOptions, MeasureOptions, TuningOptions};
+use self::nic::Networked;
+use super::options::{ClusterRun, GpuOptions, MeasureOptions, TuningOptions, has_company};
 use super::output::{self, OutputOptions};
+use crate::backends::verbs;
 use crate::engine::Settings;
 use crate::error::Result;
+use crate::plan::Part;
+use crate::plan::presets::nic::{a2a as nic_a2a, p2p as nic_p2p, rings as nic_rings};
 use crate::plan::presets::{
-    Plan, Planner, a2a, fan, latency, local_remote, p2p, rings, scaling, tune,
+    Plan, Planner, fan, latency, local_remote, p2p, rings, scaling, tune,
 };
+use crate::ranks::RankOptions;
 use crate::report::Status;
+use crate::runner::cluster::ClusterPlanner;
 use crate::runner::presets::PresetSession;
 use crate::runner::{Size, script};
 use crate::system::System;
@@ -36,7 +43,7 @@ macro_rules! presets {
 }
 
 presets! {
-    A2a("a2a", Tunable<a2a::Options>, a2a::plan),
+    A2a("a2a", nic::AllToAll),
     P2p("p2p", Tunable<p2p::Options>, p2p::plan),
     /// One GPU sends to ever more of its peers at once
     #[command(after_help = "Example:\n  busmark preset one2all --local-gpu 3 --executor dma")]
@@ -47,6 +54,9 @@ presets! {
     Scaling("scaling", Tunable<scaling::Options>, scaling::plan),
     LocalRemote("local-remote", Tunable<local_remote::Options>, local_remote::plan),
     Rings("rings", Tunable<rings::Options>, rings::plan),
+    NicRings("nic-rings", Networked<nic_rings::Options>, nic_rings::plan),
+    NicP2p("nic-p2p", Networked<nic_p2p::Options>, nic_p2p::plan),
+    NicA2a("nic-a2a", Networked<nic_a2a::Options>, nic_a2a::plan),
     Tune("tune", Plain<tune::Options>, tune::plan),
     Latency("latency", Plain<latency::Options>, latency::plan),
     Stress("stress", stress::Flags),
@@ -97,20 +107,43 @@ struct Shared {
     #[command(flatten)]
     measure: MeasureOptions,
     #[command(flatten)]
+    ranks: RankOptions,
+    #[command(flatten)]
     output: OutputOptions,
 }
 
 impl Shared {
+    fn on_ranks<'a>(
+        &'a self,
+        name: &'a str,
+        nics: &'a verbs::Options,
+        planner: ClusterPlanner<'a>,
+    ) -> ClusterRun<'a> {
+        let Self { gpus, measure, ranks, output, .. } = self;
+        let settings = measure.settings(Settings::default());
+        let size = Size::given_or(self.size, script::DEFAULT_BYTES);
+        let (command, subject) = ("preset", name);
+        ClusterRun { command, subject, settings, size, planner, gpus, nics, measure, ranks, output }
+    }
+
     fn execute(
         &self,
         name: &str,
+        nics: &verbs::Options,
         planner: &dyn Fn(&System, SizeRange) -> Result<Plan>,
     ) -> Result<Status> {
+        if has_company(&self.ranks)? {
+            let on_each = |systems: &[System], rank, sizes| {
+                Part::replicated(systems, rank, |system| planner(system, sizes))
+            };
+            return self.on_ranks(name, nics, &on_each).execute();
+        }
         let settings = self.measure.settings(Settings::default());
         let size = Size::given_or(self.size, script::DEFAULT_BYTES);
         let raised =
             self.gpus.raise_queues(size, &|system, sizes| Ok(planner(system, sizes)?.tests));
-        let mut preset = PresetSession::plan(name, self.gpus.discover()?, settings, size, planner)?;
+        let mut preset = PresetSession::plan(name, self.gpus.discover_with(nics)?, settings, size, planner)?;
+        preset.session.use_nics(nics)?;
         raised.mention(&mut preset.session.report);
         let outputs = self.output.open(&preset.session.report.host)?;
         Ok(outputs.deliver(preset.conclude(self.measure.run_or_list(&preset.session))))
@@ -128,7 +161,7 @@ struct Plain<Options: Args> {
 
 impl<Options: Args> Plain<Options> {
     fn execute(self, name: &str, plan: Planner<Options>) -> Result<Status> {
-        self.shared.execute(name, &|system, sizes| plan(system, sizes, &self.options))
+        self.shared.execute(name, &verbs::Options::default(), &|system, sizes| plan(system, sizes, &self.options))
     }
 }
 
@@ -144,6 +177,6 @@ struct Tunable<Options: Args> {
 impl<Options: Args> Tunable<Options> {
     fn execute(self, name: &str, plan: Planner<Options>) -> Result<Status> {
         let (Plain { options, shared }, tuning) = (self.plain, self.tuning.tuning());
-        shared.execute(name, &|system, sizes| plan(system, sizes, &options)?.tuned(tuning))
+        shared.execute(name, &verbs::Options::default(), &|system, sizes| plan(system, sizes, &options)?.tuned(tuning))
     }
 }

@@ -8,13 +8,19 @@ use std::time::Duration;
 use clap::builder::Resettable;
 
 use super::Shared;
+use crate::backends::verbs;
+use crate::cli::options::{ClusterRun, has_company};
 use crate::cli::progress::Progress;
 use crate::engine::{Length, Settings};
 use crate::error::{Error, Result};
+use crate::plan::Part;
+use crate::plan::presets::Plan;
 use crate::plan::presets::stress::{Mixer, Options};
 use crate::report::{Report, Status, Test};
 use crate::runner::Size;
-use crate::runner::presets::stress::{Limits, Stress};
+use crate::runner::cluster::{ClusterSession, Reports};
+use crate::runner::presets::stress::{Limits, Mixes, Stress};
+use crate::system::System;
 
 const DEFAULT_BYTES: u64 = 32 << 20;
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
@@ -55,7 +61,7 @@ pub(super) struct Flags {
 
 impl Flags {
     pub(super) fn execute(self) -> Result<Status> {
-        let Shared { size, gpus, measure, output } = &self.shared;
+        let Shared { size, gpus, measure, ranks, output } = &self.shared;
         let time = measure.duration.or(self.tests.is_none().then_some(DEFAULT_TIME));
         let settings = Settings {
             length: Length::Iterations(measure.iterations.unwrap_or(3)),
@@ -64,6 +70,14 @@ impl Flags {
         let size = Size::given_or(*size, DEFAULT_BYTES);
         let limits = Limits { time, tests: self.tests };
         let extremes = |system: &_, sizes| Ok(Mixer::new(system, &self.options)?.extremes(sizes));
+        if has_company(ranks)? {
+            let planner = |systems: &[System], rank, sizes| {
+                Part::replicated(systems, rank, |system| extremes(system, sizes).map(Plan::of))
+            };
+            let nics = verbs::Options::default();
+            let run = ClusterRun { settings, size, ..self.shared.on_ranks("stress", &nics, &planner) };
+            return run.execute_with(|session| self.run_on_ranks(session, limits));
+        }
         let raised = gpus.raise_queues(size, &extremes);
         let mut stress = Stress::plan(gpus.discover()?, settings, size, &self.options, limits)?;
         raised.mention(&mut stress.session.report);
@@ -72,18 +86,38 @@ impl Flags {
     }
 
     fn run(&self, stress: &Stress) -> Result<Report> {
-        let mut log = self.failures.clone().map(FailureLog::open).transpose()?;
-        let (progress, seed) = (Progress::new(), stress.session.settings.seed);
-        let mut on_failure = |test: &Test| {
-            // The report has the line too, so a full disk does not end the run.
-            if let Some(Err(error)) = log.as_mut().map(|log| log.add(test, seed)) {
-                crate::cli::complain(&error);
-                log = None;
-            }
-        };
+        let mut on_failure = logger(self.failures.clone(), stress.session.settings.seed)?;
+        let progress = Progress::new();
         let mut show = |doing: &str, done| progress.show(doing, done);
         Ok(stress.run(&stress.session.hardware, &mut show, &mut on_failure))
     }
+
+    fn run_on_ranks(&self, session: &ClusterSession, limits: Limits) -> Result<Reports> {
+        let ClusterSession { ranks, systems, settings, sizes, .. } = session;
+        let command = format!("preset stress with {:?} and {limits:?}", self.options);
+        ranks.compare_plans(&command, &Default::default())?;
+        let mixes = Mixes { mixer: Mixer::new(&systems[0], &self.options)?, sizes: *sizes, limits };
+        if self.shared.measure.dry_run {
+            return mixes.list_on_ranks(session);
+        }
+        let path = self.failures.clone().filter(|_| ranks.rank() == 0);
+        let mut on_failure = ranks.agree(logger(path, settings.seed))?;
+        let progress = ranks.has_own_terminal().then(Progress::new);
+        let mut show = |doing: &str, done| progress.iter().for_each(|bar| bar.show(doing, done));
+        Ok(mixes.run_on_ranks(session, &mut show, &mut on_failure))
+    }
+}
+
+/// Adds each test that it is given to the file, if there is one.
+fn logger(path: Option<PathBuf>, seed: u32) -> Result<impl FnMut(&Test)> {
+    let mut log = path.map(FailureLog::open).transpose()?;
+    Ok(move |test: &Test| {
+        // The report has the line too, so a full disk does not end the run.
+        if let Some(Err(error)) = log.as_mut().map(|log| log.add(test, seed)) {
+            crate::cli::complain(&error);
+            log = None;
+        }
+    })
 }
 
 /// Failing tests, on disk before the next test can take the machine down.

@@ -14,11 +14,16 @@ pub(crate) fn fill(table: &mut Table, tests: &[Test], commands: &[String]) {
             read_figure(cell, test);
         }
     }
+    compare(table, commands);
+}
+
+/// Finds the odd cells and the best setting of a table that has its figures.
+pub(crate) fn compare(table: &mut Table, commands: &[String]) {
     compare_siblings(&mut table.cells);
     table.best = best_setting(table, commands);
 }
 
-fn read_figure(cell: &mut Cell, test: &Test) {
+pub(crate) fn read_figure(cell: &mut Cell, test: &Test) {
     let transfer = cell.transfer.and_then(|index| test.transfers.get(index));
     cell.status = match (test.status, transfer) {
         (Status::Corrupt, Some(intact)) if intact.corrupt_iterations == 0 => match test.reason {

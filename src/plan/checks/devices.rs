@@ -2,7 +2,7 @@
 
 use super::{Verdict, executor_name};
 use crate::plan::language::{Inventory, far_end, no_such};
-use crate::plan::{Location, MemoryKind, Mover, MoverKind, Route};
+use crate::plan::{Location, MemoryKind, Mover, MoverKind, NicEnd, Route};
 use crate::system::{Gpu, NumaNode, System, Vendor};
 
 /// Every rank's devices. A look-up that fails says what exists instead.
@@ -48,7 +48,10 @@ pub(super) fn check(route: &Route, hardware: &Hardware) -> Verdict {
     route.locations().try_for_each(|&location| check_location(location, hardware))?;
     check_executor(route.mover, hardware)?;
     match route.mover.kind {
-        MoverKind::Nic | MoverKind::NearestNic => check_nics(route, hardware.inventory),
+        MoverKind::Nic | MoverKind::NearestNic => {
+            check_nics(route, hardware.inventory)?;
+            route.nic_ends().into_iter().flatten().try_for_each(|end| check_active(end, hardware))
+        }
         _ => check_sub_index(route.mover, hardware.inventory),
     }
 }
@@ -137,6 +140,16 @@ fn check_nics(route: &Route, inventory: &Inventory) -> Verdict {
     }
     check_slot(inventory, mover.rank, mover.index, mover.slot)?;
     check_slot(inventory, far_end.rank, far_index, mover.sub_slot)
+}
+
+fn check_active(end: NicEnd, hardware: &Hardware) -> Verdict {
+    let system = hardware.system(end.rank)?;
+    match end.nic(system).and_then(|index| system.nics.get(index as usize)) {
+        Some(nic) if !nic.is_active() => {
+            Err(format!("{end} ({} on {}) has no active port", nic.name, system.host))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn check_slot(inventory: &Inventory, rank: u32, gpu: u32, slot: u8) -> Verdict {

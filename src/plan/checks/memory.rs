@@ -168,7 +168,18 @@ pub(crate) fn largest_size_that_fits(
     system: &System,
     padding: u64,
 ) -> u64 {
-    let fits = |test: &Test| claims(test, system, 0, padding).iter().all(Claim::fits);
+    largest_size_that_fits_on(build, wanted, system, 0, padding)
+}
+
+/// As [`largest_size_that_fits`], for the buffers on `rank`.
+pub(crate) fn largest_size_that_fits_on(
+    build: impl Fn(u64) -> Result<Vec<Test>>,
+    wanted: u64,
+    system: &System,
+    rank: u32,
+    padding: u64,
+) -> u64 {
+    let fits = |test: &Test| claims(test, system, rank, padding).iter().all(Claim::fits);
     let mut size = wanted;
     while size > 1 && build(size).is_ok_and(|tests| !tests.iter().all(fits)) {
         size /= 2;

@@ -12,8 +12,8 @@ mod warnings;
 
 use std::collections::HashMap;
 
-pub(crate) use memory::{check_memory, largest_size_that_fits};
-pub(crate) use options::check_options_take_effect;
+pub(crate) use memory::{check_memory, largest_size_that_fits, largest_size_that_fits_on};
+pub(crate) use options::{check_options_are_heeded, check_options_take_effect};
 pub(crate) use support::check_supported;
 pub(crate) use warnings::warnings;
 

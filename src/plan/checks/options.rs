@@ -1,5 +1,7 @@
 //! Whether the tuning options have possible values, and something to act on.
 
+use std::collections::BTreeSet;
+
 use super::devices::Hardware;
 use super::{Verdict, executor_name};
 use crate::error::{Error, Result};
@@ -8,6 +10,12 @@ use crate::system::Vendor;
 
 /// Refuses an option that no transfer of the plan would heed.
 pub(crate) fn check_options_take_effect(tests: &[Test], tuning: &Tuning) -> Result<()> {
+    let transfers = tests.iter().flat_map(|test| &test.transfers).filter(|one| !one.is_latency());
+    check_options_are_heeded(&transfers.map(|one| one.route.mover.kind).collect(), tuning)
+}
+
+/// The same, from the executors of the plan's transfers that give a rate.
+pub(crate) fn check_options_are_heeded(used: &BTreeSet<MoverKind>, tuning: &Tuning) -> Result<()> {
     use MoverKind::{Cpu, Dma, Kernel};
     let options: [(&str, bool, &[MoverKind]); 8] = [
         ("--unroll", tuning.unroll.is_some(), &[Kernel]),
@@ -20,10 +28,7 @@ pub(crate) fn check_options_take_effect(tests: &[Test], tuning: &Tuning) -> Resu
         ("--chunk", tuning.chunk_bytes.is_some(), &[Dma]),
     ];
     for (option, is_given, executors) in options {
-        let heeds = |transfer: &Transfer| {
-            !transfer.is_latency() && executors.contains(&transfer.route.mover.kind)
-        };
-        if is_given && !tests.iter().flat_map(|test| &test.transfers).any(heeds) {
+        if is_given && !executors.iter().any(|kind| used.contains(kind)) {
             let names: Vec<_> = executors.iter().copied().map(executor_name).collect();
             return Err(Error::input(format!(
                 "{option} would have no effect: it acts on {}, which no transfer here uses",

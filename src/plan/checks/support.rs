@@ -7,13 +7,10 @@ use crate::plan::{MemoryKind, MoverKind, Test, Transfer};
 /// Whether a transfer uses a feature.
 type Uses = fn(&Transfer) -> bool;
 
-const UNSUPPORTED: [(&str, Uses); 7] = [
+const UNSUPPORTED: [(&str, Uses); 6] = [
     ("storage (S)", |t| t.locations().any(|location| location.kind == MemoryKind::Storage)),
     ("executor F (file I/O)", |t| t.route.mover.kind == MoverKind::File),
     ("executor B (batched copy)", |t| t.route.mover.kind == MoverKind::Batch),
-    ("NIC executors (I and N)", |t| {
-        matches!(t.route.mover.kind, MoverKind::Nic | MoverKind::NearestNic)
-    }),
     ("choosing an XCC by sub-index", |t| has_sub_index(t, MoverKind::Kernel)),
     ("choosing a copy engine by sub-index", |t| has_sub_index(t, MoverKind::Dma)),
     ("a GPU executor with memory on another rank (pods)", |t| {

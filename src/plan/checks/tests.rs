@@ -190,7 +190,6 @@ fn valid_transfers_that_cannot_be_executed_are_named() {
         ("G0->G0.1->G1", "XCC"),
         ("G0->D0.1->G1", "copy engine"),
         ("R0G0->R0G0->R1G0", "pods"),
-        ("R0G0->N->R1G0", "NIC executors"),
     ] {
         assert_valid(&machine, line);
         assert_says(&message(check_supported(&machine.tests(line))), feature);

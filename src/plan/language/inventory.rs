@@ -62,7 +62,8 @@ impl RankInventory {
     fn of(system: &System) -> Self {
         let nodes = system.numa_nodes.iter().take_while(|node| !node.cpus.is_empty());
         Self {
-            nodes: nodes.map(|_| NodeInventory::default()).collect(),
+            nodes: nodes.map(|node| NodeInventory { nearest_nics: node.nearest_nics.clone() }).collect(),
+            nics: system.nics.len() as u32,
             gpus: system.gpus.iter().map(GpuInventory::of).collect(),
             no_gpu_reason: system.no_gpu_reason.clone(),
             ..Self::default()
@@ -89,7 +90,7 @@ impl GpuInventory {
     fn of(gpu: &Gpu) -> Self {
         // CUDA counts its copy engines, but gives no way to pick one.
         let copy_engines = gpu.copy_engines.filter(|_| gpu.vendor == Vendor::Amd).unwrap_or(0);
-        Self { copy_engines, ..Self::default() }
+        Self { copy_engines, nearest_nics: gpu.nearest_nics.clone(), ..Self::default() }
     }
 }
 

@@ -24,7 +24,7 @@ use crate::units::compact_size;
 
 pub(crate) const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_LINE_BYTES: usize = 1 << 20;
-const MAX_TEST_TRANSFERS: u64 = 1 << 20;
+pub(crate) const MAX_TEST_TRANSFERS: u64 = 1 << 20;
 /// Over all tests and sizes. It keeps a plan to some hundreds of megabytes.
 const MAX_PLAN_TRANSFERS: u64 = 1 << 21;
 /// The most sources, and the most destinations, of one transfer.

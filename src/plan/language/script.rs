@@ -1,5 +1,8 @@
 //! A whole file or command line, and the tests it makes.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
 use super::inventory::Inventory;
 use super::mistake::{Mistake, Parsed, visible};
 use super::spelling::{plain, without_comment};
@@ -7,7 +10,7 @@ use super::syntax::{Entry, Work};
 use super::wildcards::for_each_route;
 use super::{MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_PLAN_TRANSFERS, MAX_TEST_TRANSFERS, forms};
 use crate::error::{Error, Result};
-use crate::plan::{Pong, Route, Test, Transfer, Tuning};
+use crate::plan::{Pong, Route, Share, Test, Transfer, Tuning, checks};
 use crate::text::{is_space, printable, quoted};
 use crate::units::format_size;
 
@@ -73,6 +76,54 @@ impl Script {
         sizes: &[u64],
         tuning: Tuning,
     ) -> Result<Vec<Test>> {
+        self.expand_with(inventory, sizes, |mut test, entries, size| {
+            test.transfers.reserve(entries.len());
+            for_each_planned(entries, inventory, size, tuning, |_, make| test.transfers.push(make()))?;
+            Ok(test)
+        })
+    }
+
+    /// As [`Self::expand`], but keeps only the transfers that concern `rank`. It also refuses a
+    /// tuning that no rank would heed, which a share alone cannot tell.
+    pub(crate) fn expand_share(
+        &self,
+        inventory: &Inventory,
+        sizes: &[u64],
+        tuning: Tuning,
+        rank: u32,
+    ) -> Result<Vec<Share>> {
+        // Everyone takes a transfer on a rank that does not exist, for the checks to name.
+        let concerns = |other: u32| other == rank || other as usize >= inventory.ranks.len();
+        let executors = RefCell::new(BTreeSet::new());
+        let shares = self.expand_with(inventory, sizes, |test, entries, size| {
+            let moves = entries.iter().filter(|entry| matches!(entry.work, Work::Move { .. }));
+            executors.borrow_mut().extend(moves.map(|entry| entry.pattern.executor.kind()));
+            let mut share = Share::new(rank, &test);
+            for_each_planned(entries, inventory, size, tuning, |route, make| {
+                let own = route.ranks().any(concerns).then(make);
+                share.count(route.sender(), route.mover.kind.is_nic(), own);
+            })?;
+            Ok(share)
+        })?;
+        checks::check_options_are_heeded(&executors.into_inner(), &tuning).map(|()| shares)
+    }
+
+    /// The text, or if it is long its checksum, for ranks to compare.
+    pub(crate) fn identity(&self) -> String {
+        const SHOWN_BYTES: usize = 200;
+        match self.text.trim() {
+            text if text.len() <= SHOWN_BYTES => format!("'{}'", printable(text)),
+            text => format!("of a text with checksum {:08x}", crc32fast::hash(text.as_bytes())),
+        }
+    }
+
+    /// `fill` gets each test without its transfers, with its entries and its default size.
+    fn expand_with<T>(
+        &self,
+        inventory: &Inventory,
+        sizes: &[u64],
+        fill: impl Fn(Test, &[Entry], u64) -> Parsed<T>,
+    ) -> Result<Vec<T>> {
         if sizes.is_empty() && self.uses_default_size {
             return Err(Error::input("a transfer has no size: give --size, or add @SIZE to it"));
         }
@@ -90,13 +141,14 @@ impl Script {
         self.for_each_line(|line, entries| {
             let mut comments = line.comments();
             for &size in sizes_of(entries, sizes) {
-                tests.push(Test {
+                let test = Test {
                     place: None,
                     name: format!("test {}", tests.len() + 1),
                     origin: self.file_name.as_ref().map(|name| format!("{name}:{}", line.number)),
                     comments: std::mem::take(&mut comments),
-                    transfers: transfers(entries, inventory, size, tuning)?,
-                });
+                    transfers: Vec::new(),
+                };
+                tests.push(fill(test, entries, size)?);
             }
             Ok(())
         })?;
@@ -244,23 +296,26 @@ fn for_each_transfer(
     })
 }
 
-fn transfers(
+/// Visits each transfer's route, with the means to make the transfer if it is wanted.
+fn for_each_planned(
     entries: &[Entry],
     inventory: &Inventory,
     default_size: u64,
     tuning: Tuning,
-) -> Parsed<Vec<Transfer>> {
-    let mut transfers = Vec::with_capacity(entries.len());
+    mut visit: impl FnMut(&Route, &dyn Fn() -> Transfer),
+) -> Parsed<()> {
     for entry in entries {
         let (workers, bytes) = match entry.work {
             Work::Move { workers, bytes } => (workers, bytes.unwrap_or(default_size)),
             Work::PingPong { .. } => (None, 0),
         };
         for_each_transfer(entry, inventory, |route, pong| {
-            let pong = pong.map(|(route, laps)| Box::new(Pong { route: route.clone(), laps }));
-            transfers.push(Transfer { route: route.clone(), workers, bytes, pong, tuning });
+            visit(route, &|| {
+                let pong = pong.map(|(route, laps)| Box::new(Pong { route: route.clone(), laps }));
+                Transfer { route: route.clone(), workers, bytes, pong, tuning }
+            });
             Ok(())
         })?;
     }
-    Ok(transfers)
+    Ok(())
 }

@@ -34,6 +34,11 @@ pub(super) fn cell(row: usize, column: usize, siblings: Option<String>) -> Cell 
 }
 
 impl Plan {
+    /// Tests without tables.
+    pub(crate) fn of(tests: Vec<Test>) -> Self {
+        Self { tests, ..Self::default() }
+    }
+
     /// Starts a table, and returns its index.
     pub(crate) fn table(
         &mut self,

@@ -12,6 +12,7 @@ mod flow;
 pub(crate) mod latency;
 mod layout;
 pub(crate) mod local_remote;
+pub(crate) mod nic;
 pub(crate) mod p2p;
 pub(crate) mod rings;
 pub(crate) mod scaling;

@@ -41,12 +41,20 @@ pub(super) fn totals(table: &Table, report: &Report) -> Vec<String> {
         let (name, rate) = (table.name_of(cell), words::rate(Some(rate)));
         let mut text = format!("Slowest link: {name}, {rate} GB/s");
         if let Some(all) = all_at_slowest(table).filter(|_| table.kind == TableKind::AllToAll) {
-            text += &format!("; each GPU at its slowest makes {} in all", words::rate(Some(all)));
+            let between_nics = report.cluster.as_ref().is_some_and(|cluster| !cluster.replicated);
+            let (sender, all) = (if between_nics { "NIC" } else { "GPU" }, words::rate(Some(all)));
+            text += &format!("; each {sender} at its slowest makes {all} in all");
         }
         texts.push(text);
     }
     let test = table.cells.iter().find_map(|cell| report.tests.get(cell.test?));
-    texts.push(match test.and_then(|test| test.aggregate_gb_per_s).zip(sum(table, |_| true)) {
+    let total = test.and_then(|test| test.aggregate_gb_per_s);
+    if total.is_some() && report.cluster.is_some() {
+        return texts;
+    }
+    // A NIC ring beside the table is part of the same test.
+    let links = test.and_then(|test| test.transfers.iter().map(|one| one.gb_per_s).sum::<Option<f64>>());
+    texts.push(match total.zip(links) {
         Some((total, sum)) => format!(
             "Total by the wall clock: {} GB/s, {:.0}% of the sum of the links' rates",
             words::rate(Some(total)),

@@ -49,6 +49,7 @@ fn tables(report: &Report, tables: &[Table]) -> Vec<String> {
         let own: BTreeSet<_> = table.cells.iter().filter_map(|cell| cell.test).collect();
         let new = own.into_iter().filter(|&index| shown.insert(index));
         let tests: Vec<_> = new.filter_map(|index| report.tests.get(index)).collect();
+        lines.extend(words::ranks::of_table(report, table, &tests));
         for test in &tests {
             let trouble = words::trouble(test);
             if !trouble.is_empty() && tests.len() > 1 {
@@ -62,6 +63,9 @@ fn tables(report: &Report, tables: &[Table]) -> Vec<String> {
     let has_rate = |cell: &Cell| cell.gb_per_s.is_some();
     if tables.iter().flat_map(|table| &table.cells).any(has_rate) {
         lines.push("Rates are GB/s (10^9 bytes a second) of payload, each byte once.".into());
+    }
+    if report.cluster.as_ref().is_some_and(|cluster| cluster.replicated) {
+        lines.push("Each cell is the mean over the ranks.".into());
     }
     lines.extend(words::ending(report));
     for best in tables.iter().filter_map(|table| table.best.as_ref()) {

@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 use crate::backends::Provider;
 use crate::engine::{Engine, Settings};
 use crate::error::{Error, Result};
+use crate::plan::{self, Share};
 use crate::plan::presets::MAX_TESTS;
 use crate::plan::presets::stress::{Mixer, Options, unreached_peers};
 use crate::report::{Note, Preset, Report, Status, Test, Totals};
+use crate::runner::cluster::{ClusterSession, Reports};
 use crate::runner::{Progress, Session, Size};
 use crate::stats::Selection;
 use crate::system::System;
@@ -39,9 +41,96 @@ impl Limits {
 
 pub(crate) struct Stress {
     pub session: Session,
-    mixer: Mixer,
-    sizes: SizeRange,
-    limits: Limits,
+    mixes: Mixes,
+}
+
+/// The tests of a stress run, and when they end.
+pub(crate) struct Mixes {
+    pub mixer: Mixer,
+    pub sizes: SizeRange,
+    pub limits: Limits,
+}
+
+/// Runs a test, given how far the whole is. It gives `false` if none should follow.
+type Step<'a> = &'a mut dyn FnMut(&plan::Test, &dyn Fn() -> f64) -> bool;
+
+impl Mixes {
+    fn introduce(&self, report: &mut Report) {
+        let Limits { time, tests } = self.limits;
+        report.notes.extend(unreached_peers(&report.system));
+        let time = time.map(|time| ("duration".into(), format!("{}s", time.as_secs_f64())));
+        let tests = tests.map(|tests| ("tests".into(), tests.to_string()));
+        report.options.extend(time.into_iter().chain(tests));
+        super::introduce(report, Preset::default(), "stress");
+    }
+
+    fn list(&self, mut report: Report, seed: u32) -> Result<Report> {
+        let count = self.limits.tests.unwrap_or(LISTED_TESTS);
+        if count > MAX_TESTS as u64 {
+            return Err(Error::input(format!("a dry run lists at most {MAX_TESTS} tests")));
+        }
+        let tests = self.mixer.tests(self.sizes, seed).take(count as usize);
+        report.tests = tests.map(|test| test.listing()).collect();
+        if self.limits.tests.is_none() {
+            let text = format!("these are the first {count} tests; --tests sets their number");
+            report.notes.push(Note::new("first-tests", text));
+        }
+        Ok(report)
+    }
+
+    /// Takes the tests in turn, and returns the totals that do not depend on their results.
+    fn each(&self, seed: u32, step: Step) -> Totals {
+        let (started, mut routes) = (Instant::now(), HashSet::new());
+        for (count, test) in (1..).zip(self.mixer.tests(self.sizes, seed)) {
+            let goes_on = step(&test, &|| self.limits.share_reached(started.elapsed(), count).min(1.0));
+            routes.extend(test.transfers.into_iter().map(|transfer| transfer.route));
+            if !goes_on {
+                break;
+            }
+        }
+        Totals {
+            routes: self.mixer.candidates.len() as u64,
+            routes_used: routes.len() as u64,
+            elapsed_seconds: started.elapsed().as_secs_f64(),
+            ..Totals::default()
+        }
+    }
+
+    /// The reports of a dry run on several ranks, which all run the same mixes.
+    pub(crate) fn list_on_ranks(&self, session: &ClusterSession) -> Result<Reports> {
+        let mut report = session.report.clone();
+        self.introduce(&mut report);
+        let own = self.list(report, session.settings.seed)?;
+        Ok(Reports { whole: Some(own.clone()), own, ending: None })
+    }
+
+    /// Runs each mix on all ranks at once. `on_failure` is called on rank 0.
+    pub(crate) fn run_on_ranks(
+        &self,
+        session: &ClusterSession,
+        progress: Progress,
+        on_failure: &mut dyn FnMut(&Test),
+    ) -> Reports {
+        let (ranks, mut collector) = (&session.ranks, session.collector(&session.hardware));
+        let (mut own, mut whole, mut ending) = (Ledger::new(), Ledger::new(), None);
+        let course = self.each(session.settings.seed, &mut |test, done| {
+            let (share, doing) = (Share::replicated(test, ranks.rank(), ranks.size()), whole.doing(test));
+            let outcome = collector.measure(&share, &mut |_| progress(&doing, done()));
+            let (alone, together) = collector.take_latest();
+            together.iter().filter(|test| has_failed(test)).for_each(&mut *on_failure);
+            alone.into_iter().for_each(|test| own.enter(test));
+            together.into_iter().for_each(|test| whole.enter(test));
+            let goes_on = outcome.and_then(|()| ranks.broadcast(&(done() < 1.0)));
+            goes_on.map_err(|error| ending = Some(error)).unwrap_or(false)
+        });
+        let reports = collector.close(ending);
+        let close = |ledger: Ledger, mut report| {
+            self.introduce(&mut report);
+            ledger.close(report, &course)
+        };
+        let whole = reports.whole.map(|report| close(whole, report));
+        Reports { own: close(own, reports.own), whole, ending: reports.ending }
+    }
 }
 
 impl Stress {
@@ -59,29 +148,14 @@ impl Stress {
         };
         let mut session = Session::plan("preset", system, settings, size, &extremes)?;
         let sizes = sizes.get().ok_or_else(|| Error::failed("no size was planned"))?;
-        let report = &mut session.report;
-        report.notes.extend(unreached_peers(&report.system));
-        let time = limits.time.map(|time| ("duration".into(), format!("{}s", time.as_secs_f64())));
-        let tests = limits.tests.map(|tests| ("tests".into(), tests.to_string()));
-        report.options.extend(time.into_iter().chain(tests));
-        super::introduce(report, Preset::default(), "stress");
-        Ok(Self { session, mixer, sizes, limits })
+        let mixes = Mixes { mixer, sizes, limits };
+        mixes.introduce(&mut session.report);
+        Ok(Self { session, mixes })
     }
 
     /// The report of a dry run.
     pub(crate) fn list(&self) -> Result<Report> {
-        let (mut report, seed) = (self.session.report.clone(), self.session.settings.seed);
-        let count = self.limits.tests.unwrap_or(LISTED_TESTS);
-        if count > MAX_TESTS as u64 {
-            return Err(Error::input(format!("a dry run lists at most {MAX_TESTS} tests")));
-        }
-        let tests = self.mixer.tests(self.sizes, seed).take(count as usize);
-        report.tests = tests.map(|test| test.listing()).collect();
-        if self.limits.tests.is_none() {
-            let text = format!("these are the first {count} tests; --tests sets their number");
-            report.notes.push(Note::new("first-tests", text));
-        }
-        Ok(report)
+        self.mixes.list(self.session.report.clone(), self.session.settings.seed)
     }
 
     /// `on_failure` hears of each failing test as soon as it has ended.
@@ -93,31 +167,21 @@ impl Stress {
     ) -> Report {
         let Session { settings, hardware, report, .. } = &self.session;
         let (mut engine, mut ledger) = (Engine::new(provider, settings), Ledger::new());
-        let (started, mut routes) = (Instant::now(), HashSet::new());
         let mut report = report.clone();
-        for test in self.mixer.tests(self.sizes, settings.seed) {
-            let Totals { tests, corrupt_tests, error_tests, .. } = ledger.totals;
-            let done = || self.limits.share_reached(started.elapsed(), tests);
-            if tests > 0 && done() >= 1.0 {
-                break;
-            }
-            if interrupt::check().is_err() {
-                report.status = Status::Interrupted;
-                break;
-            }
-            let doing = format!("{}, {} failed", test.name, corrupt_tests + error_tests);
-            let mut result = engine.measure(&test, &mut |_| progress(&doing, done().min(1.0)));
-            judge::annotate(&mut result, &test, &hardware.system);
+        let course = self.mixes.each(settings.seed, &mut |test, done| {
+            let doing = ledger.doing(test);
+            let mut result = engine.measure(test, &mut |_| progress(&doing, done()));
+            judge::annotate(&mut result, test, &hardware.system);
             if has_failed(&result) {
                 on_failure(&result);
             }
-            routes.extend(test.transfers.into_iter().map(|transfer| transfer.route));
             ledger.enter(result);
-        }
-        ledger.totals.routes = self.mixer.candidates.len() as u64;
-        ledger.totals.routes_used = routes.len() as u64;
-        ledger.totals.elapsed_seconds = started.elapsed().as_secs_f64();
-        ledger.close(report)
+            if interrupt::check().is_err() {
+                report.status = Status::Interrupted;
+            }
+            done() < 1.0 && report.status != Status::Interrupted
+        });
+        ledger.close(report, &course)
     }
 }
 
@@ -148,16 +212,19 @@ impl Ledger {
         }
     }
 
+    fn doing(&self, test: &plan::Test) -> String {
+        format!("{}, {} failed", test.name, self.totals.corrupt_tests + self.totals.error_tests)
+    }
+
     fn enter(&mut self, test: Test) {
         let totals = &mut self.totals;
         totals.tests += 1;
         totals.corrupt_tests += u64::from(test.status == Status::Corrupt);
         totals.error_tests += u64::from(test.status == Status::Error);
-        for transfer in &test.transfers {
-            totals.transfers += 1;
-            totals.moved_bytes = totals.moved_bytes.saturating_add(transfer.moved_bytes);
-            totals.checked_bytes = totals.checked_bytes.saturating_add(transfer.checked_bytes);
-        }
+        let [moved, checked] = test.moved_and_checked_bytes();
+        totals.transfers += test.over_ranks.as_ref().map_or(test.transfers.len() as u64, |all| all.transfers);
+        totals.moved_bytes = totals.moved_bytes.saturating_add(moved);
+        totals.checked_bytes = totals.checked_bytes.saturating_add(checked);
         self.status = self.status.worse(test.status);
         let known_codes = self.note_codes.len();
         self.note_codes.extend(test.notes.iter().map(|note| note.code.clone()));
@@ -172,7 +239,7 @@ impl Ledger {
         }
     }
 
-    fn close(self, mut report: Report) -> Report {
+    fn close(self, mut report: Report, course: &Totals) -> Report {
         let failed = self.totals.corrupt_tests + self.totals.error_tests;
         if failed > KEPT_FAILURES as u64 {
             let text = format!("the report holds the first {KEPT_FAILURES} of {failed} failures");
@@ -183,7 +250,9 @@ impl Ledger {
         kept.sort_by_key(|(number, _)| *number);
         report.tests = kept.into_iter().map(|(_, test)| test).collect();
         report.status = report.status.worse(self.status);
-        report.preset.get_or_insert_default().totals = Some(self.totals);
+        let Totals { routes, routes_used, elapsed_seconds, .. } = *course;
+        let totals = Totals { routes, routes_used, elapsed_seconds, ..self.totals };
+        report.preset.get_or_insert_default().totals = Some(totals);
         report
     }
 }
@@ -200,7 +269,7 @@ mod tests {
             make(number, &mut test);
             ledger.enter(test);
         }
-        ledger.close(Report::default())
+        ledger.close(Report::default(), &Totals::default())
     }
 
     #[test]

@@ -1,0 +1,77 @@
+//! The presets that use NICs.
+
+use std::path::PathBuf;
+
+use clap::{Args, value_parser};
+
+use super::{Plain, Shared, Tunable};
+use crate::backends::verbs;
+use crate::error::{Error, Result};
+use crate::plan::language::MAX_THREADS;
+use crate::plan::presets::{a2a, nic};
+use crate::report::{Report, Status};
+use crate::system::System;
+
+const MAX_REPORT_BYTES: u64 = 64 << 20;
+
+// A preset whose transfers go from NIC to NIC.
+#[derive(Args)]
+pub(super) struct Networked<Options: Args> {
+    #[command(flatten)]
+    options: Options,
+
+    /// With --dry-run: plan for --ranks hosts like the one in this JSON report, and start none
+    #[arg(long, value_name = "FILE", requires = "dry_run", requires = "ranks")]
+    #[arg(conflicts_with_all = ["listen", "gpus"])]
+    hosts_like: Option<PathBuf>,
+
+    #[command(flatten)]
+    shared: Shared,
+    #[command(flatten)]
+    nics: verbs::Options,
+}
+
+impl<Options: Args> Networked<Options> {
+    pub(super) fn execute(self, name: &str, plan: nic::Planner<Options>) -> Result<Status> {
+        let planner = |systems: &[System], rank, sizes| plan(systems, rank, sizes, &self.options);
+        let run = self.shared.on_ranks(name, &self.nics, &planner);
+        let Some(path) = &self.hosts_like else { return run.execute() };
+        let report = serde_json::from_str::<Report>(&crate::text::read(path, MAX_REPORT_BYTES)?);
+        let unreadable = |error| Error::input(format!("{} is no report: {error}", path.display()));
+        let mut system = report.map_err(unreadable)?.system;
+        system.survey = None;
+        self.nics.filter(&mut system)?;
+        let outputs = self.shared.output.open(&system.host)?;
+        let ranks = self.shared.ranks.expected(1)?.unwrap_or(1);
+        Ok(outputs.deliver(run.intent().rehearse(&vec![system; ranks as usize])?))
+    }
+}
+
+// `a2a`, and the NIC ring that may run beside it.
+#[derive(Args)]
+pub(super) struct AllToAll {
+    /// At the same time, each GPU sends to the next through its nearest NIC, on this many queue
+    /// pairs
+    #[arg(long, value_name = "QUEUE_PAIRS")]
+    #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MAX_THREADS)))]
+    nic_ring: Option<u32>,
+
+    #[command(flatten)]
+    flags: Tunable<a2a::Options>,
+    #[command(flatten)]
+    nics: verbs::Options,
+}
+
+impl AllToAll {
+    pub(super) fn execute(self) -> Result<Status> {
+        let Tunable { plain: Plain { options, shared }, tuning } = &self.flags;
+        let memory = options.pairs.flow.means.memory();
+        shared.execute("a2a", &self.nics, &|system, sizes| {
+            let plan = a2a::plan(system, sizes, options)?.tuned(tuning.tuning())?;
+            Ok(match self.nic_ring {
+                Some(queue_pairs) => nic::rings::beside(plan, system, memory, queue_pairs),
+                None => plan,
+            })
+        })
+    }
+}

@@ -1,0 +1,162 @@
+//! One rank's share of a test that runs on several.
+
+use super::presets::Plan;
+use super::{Location, Mover, Route, Test, Transfer};
+use crate::error::{Error, Result};
+use crate::system::System;
+
+/// The transfers of a test that concern one rank. The others are only counted.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Share {
+    pub rank: u32,
+    /// The transfers that this rank executes.
+    pub test: Test,
+    /// Their numbers in the whole test.
+    pub numbers: Vec<usize>,
+    /// Those that another rank executes on memory of this one, with their numbers.
+    pub served: Vec<(usize, Transfer)>,
+    /// The transfers of all ranks.
+    pub total: usize,
+    /// Whether a transfer of any rank goes through a NIC.
+    pub uses_nics: bool,
+    /// Where each run of transfers with the same sender starts, and that sender.
+    senders: Vec<(usize, u32)>,
+}
+
+impl Share {
+    /// Starts a share of `test`, without its transfers.
+    pub(crate) fn new(rank: u32, test: &Test) -> Self {
+        let Test { name, origin, comments, place, .. } = test;
+        let (name, origin, comments) = (name.clone(), origin.clone(), comments.clone());
+        let test = Test { name, origin, comments, place: place.clone(), transfers: Vec::new() };
+        Self { rank, test, ..Self::default() }
+    }
+
+    /// The share of `rank` when each of `ranks` runs a test that was planned for one.
+    pub(crate) fn replicated(test: &Test, rank: u32, ranks: u32) -> Self {
+        let mut share = Self::new(rank, test);
+        for sender in 0..ranks {
+            for transfer in &test.transfers {
+                let own = (sender == rank).then(|| transfer.moved_to(rank));
+                share.count(sender, transfer.route.mover.kind.is_nic(), own);
+            }
+        }
+        share
+    }
+
+    /// Counts the test's next transfer, which is `own` if it concerns this rank.
+    pub(crate) fn count(&mut self, sender: u32, by_nic: bool, own: Option<Transfer>) {
+        if self.senders.last().is_none_or(|&(_, last)| last != sender) {
+            self.senders.push((self.total, sender));
+        }
+        match own {
+            Some(transfer) if transfer.route.mover.rank == self.rank => {
+                self.numbers.push(self.total);
+                self.test.transfers.push(transfer);
+            }
+            Some(transfer) => self.served.push((self.total, transfer)),
+            None => {}
+        }
+        self.total += 1;
+        self.uses_nics |= by_nic;
+    }
+
+    /// Those that it executes and then those that it serves, with their numbers.
+    pub(crate) fn transfers(&self) -> impl Iterator<Item = (usize, &Transfer)> + Clone {
+        let served = self.served.iter().map(|(number, transfer)| (*number, transfer));
+        self.numbers.iter().copied().zip(&self.test.transfers).chain(served)
+    }
+
+    /// All its transfers as one test, for the checks.
+    pub(crate) fn with_served(&self) -> Test {
+        let transfers = self.transfers().map(|(_, transfer)| transfer.clone()).collect();
+        Test { transfers, ..Self::new(self.rank, &self.test).test }
+    }
+
+    /// The test as if this rank were alone, as far as its transfers stay within it.
+    pub(crate) fn as_if_alone(&self) -> Test {
+        let alone = |one: &Transfer| if one.spans_ranks() { one.clone() } else { one.moved_to(0) };
+        let transfers = self.test.transfers.iter().map(alone).collect();
+        Test { transfers, ..Self::new(self.rank, &self.test).test }
+    }
+
+    /// The rank whose data a transfer carries.
+    pub(crate) fn sender_of(&self, number: usize) -> Option<u32> {
+        let runs = self.senders.partition_point(|&(first, _)| first <= number);
+        (number < self.total).then(|| self.senders[runs - 1].1)
+    }
+}
+
+/// One rank's part of a plan.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Part {
+    pub shares: Vec<Share>,
+    /// A preset's tables and remarks, without tests. Its cells point into the shares' tests.
+    pub layout: Plan,
+    /// Whether every rank runs the same tests within itself.
+    pub replicated: bool,
+}
+
+impl Part {
+    /// Has every rank run what `plan` makes of rank 0's devices.
+    pub(crate) fn replicated(
+        systems: &[System],
+        rank: u32,
+        plan: impl FnOnce(&System) -> Result<Plan>,
+    ) -> Result<Self> {
+        require_alike(systems, "GPUs", |system| system.gpus.len())?;
+        require_alike(systems, "NUMA nodes", |system| system.numa_nodes.len())?;
+        let mut layout = plan(&systems[0])?;
+        let share = |test| Share::replicated(&test, rank, systems.len() as u32);
+        let shares = std::mem::take(&mut layout.tests).into_iter().map(share).collect();
+        Ok(Self { shares, layout, replicated: true })
+    }
+}
+
+/// Refuses ranks that differ in how many of some devices they have.
+pub(crate) fn require_alike(
+    systems: &[System],
+    devices: &str,
+    count: impl Fn(&System) -> usize,
+) -> Result<()> {
+    let (first, expected) = (&systems[0].host, count(&systems[0]));
+    let Some(rank) = systems.iter().position(|system| count(system) != expected) else {
+        return Ok(());
+    };
+    let (host, found) = (&systems[rank].host, count(&systems[rank]));
+    Err(Error::input(format!(
+        "all ranks need the same number of {devices}, but rank 0 ({first}) has {expected} and rank \
+         {rank} ({host}) has {found}"
+    )))
+}
+
+impl Route {
+    pub(crate) fn ranks(&self) -> impl Iterator<Item = u32> {
+        self.locations().map(|location| location.rank).chain([self.mover.rank])
+    }
+
+    /// The rank whose data it carries.
+    pub(crate) fn sender(&self) -> u32 {
+        self.sources.first().map_or(self.mover.rank, |source| source.rank)
+    }
+
+    fn move_to(&mut self, rank: u32) {
+        self.mover = Mover { rank, ..self.mover };
+        for location in self.sources.iter_mut().chain(&mut self.destinations) {
+            *location = Location { rank, ..*location };
+        }
+    }
+}
+
+impl Transfer {
+    pub(crate) fn spans_ranks(&self) -> bool {
+        self.routes().flat_map(Route::ranks).any(|rank| rank != self.route.mover.rank)
+    }
+
+    fn moved_to(&self, rank: u32) -> Self {
+        let mut moved = self.clone();
+        moved.route.move_to(rank);
+        moved.pong.iter_mut().for_each(|pong| pong.route.move_to(rank));
+        moved
+    }
+}

@@ -1,0 +1,181 @@
+//! What a rank tells rank 0 of a test, and the one result that rank 0 makes of it.
+
+use serde::{Deserialize, Serialize};
+
+use super::figures::Figure;
+use crate::engine::Measured;
+use crate::plan::Share;
+use crate::report::{Note, OverRanks, RankResult, Spread, Status, Test, Transfer};
+use crate::stats;
+use crate::units::compact_size;
+
+/// A test is listed in full up to this many transfers, in a plan of up to so many.
+const MAX_LISTED_IN_TEST: usize = 1 << 12;
+const MAX_LISTED_IN_PLAN: usize = 1 << 16;
+/// What a larger one keeps.
+const KEPT_SLOWEST: usize = 10;
+const KEPT_CORRUPT: usize = 64;
+
+/// How much of a test's transfers reaches rank 0.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Detail {
+    All,
+    /// The damaged and the slowest, without their samples.
+    Worst,
+    /// The same, after all those of rank 0, which its views of a single host need.
+    FirstRankAndWorst,
+}
+
+impl Detail {
+    pub(super) fn of(share: &Share, in_plan: usize, replicated: bool) -> Self {
+        match (share.total <= MAX_LISTED_IN_TEST && in_plan <= MAX_LISTED_IN_PLAN, replicated) {
+            (true, _) => Self::All,
+            (false, true) => Self::FirstRankAndWorst,
+            (false, false) => Self::Worst,
+        }
+    }
+
+    /// `transfers` come with their numbers, and are returned in that order.
+    fn select(self, mut transfers: Vec<(usize, Transfer)>) -> Vec<(usize, Transfer)> {
+        if self != Self::All {
+            let rate = |transfer: &Transfer| transfer.gb_per_s.unwrap_or(f64::INFINITY);
+            transfers.sort_by(|a, b| rate(&a.1).total_cmp(&rate(&b.1)));
+            let (mut intact, mut corrupt) = (0..KEPT_SLOWEST, 0..KEPT_CORRUPT);
+            transfers.retain_mut(|(_, transfer)| {
+                transfer.seconds = Vec::new();
+                let room = if transfer.corrupt_iterations > 0 { &mut corrupt } else { &mut intact };
+                room.next().is_some() || (self == Self::FirstRankAndWorst && transfer.rank == Some(0))
+            });
+        }
+        transfers.sort_by_key(|(number, _)| *number);
+        transfers
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Contribution {
+    /// Of this rank alone.
+    sums: OverRanks,
+    iteration_bytes: u64,
+    notes: Vec<Note>,
+    transfers: Vec<(usize, Transfer)>,
+    pub figures: Vec<Figure>,
+}
+
+impl Contribution {
+    pub(super) fn new(
+        share: &Share,
+        measured: &Measured,
+        detail: Detail,
+        mut figures: Vec<Figure>,
+    ) -> Self {
+        let (test, rank) = (&measured.test, share.rank);
+        let executed = &test.transfers[..share.numbers.len()];
+        let gb_per_s = match executed {
+            [lone] => lone.gb_per_s,
+            _ => test.aggregate_gb_per_s,
+        };
+        let rates = executed.iter().filter_map(|one| Some(Spread::of_one(one.gb_per_s?, rank)));
+        let sum = |of: fn(&Transfer) -> u64| executed.iter().map(of).fold(0, u64::saturating_add);
+        let took_part = share.transfers().next().is_some();
+        let sums = OverRanks {
+            transfers: executed.len() as u64,
+            corrupt_transfers: sum(|one| (one.corrupt_iterations > 0).into()),
+            moved_bytes: sum(|one| one.moved_bytes),
+            checked_bytes: sum(|one| one.checked_bytes),
+            rank_gb_per_s: gb_per_s.map(|rate| Spread::of_one(rate, rank)),
+            transfer_gb_per_s: rates.reduce(Spread::join),
+            ranks: Vec::from_iter(took_part.then_some(RankResult { rank, status: test.status, gb_per_s })),
+        };
+        let planned = share.numbers.iter().zip(&share.test.transfers);
+        let listed = planned.zip(executed).map(|((&number, planned), result)| {
+            (number, Transfer { spec: format!("{planned:#}"), rank: Some(rank), ..result.clone() })
+        });
+        for Figure { cell, .. } in &mut figures {
+            let own = cell.transfer.filter(|_| detail != Detail::Worst);
+            cell.transfer = own.map(|index| share.numbers[index]);
+        }
+        Self {
+            sums,
+            iteration_bytes: measured.iteration_bytes,
+            notes: test.notes.clone(),
+            transfers: detail.select(listed.collect()),
+            figures,
+        }
+    }
+}
+
+/// The whole test, from rank 0's own result and every rank's contribution.
+pub(super) fn merge(
+    own: &Measured,
+    all: Vec<Contribution>,
+    detail: Detail,
+    name_of: &dyn Fn(u32) -> String,
+) -> Test {
+    let bytes = all.iter().map(|one| one.iteration_bytes).fold(0, u64::saturating_add);
+    let mut notes = notes(&all, name_of);
+    let (mut sums, mut transfers) = (OverRanks::default(), Vec::new());
+    for one in all {
+        add(&mut sums, one.sums);
+        transfers.extend(one.transfers);
+    }
+    let transfers: Vec<_> = detail.select(transfers).into_iter().map(|(_, one)| one).collect();
+    let is_complete = transfers.len() as u64 == sums.transfers;
+    if !is_complete {
+        let which = if own.test.iterations > 0 { "with the damaged and the slowest" } else { "only" };
+        let (listed, all) = (transfers.len(), sums.transfers);
+        notes.push(Note::new("summarized", format!("{listed} of {all} transfers are listed, {which}")));
+    }
+    let status = sums.ranks.iter().map(|one| one.status).fold(own.test.status, Status::worse);
+    let intact_span = own.common_span_seconds.filter(|_| status != Status::Corrupt && bytes > 0);
+    let word = |transfer: &Transfer| match transfer.bytes {
+        0 => transfer.spec.clone(),
+        bytes => format!("{}@{}", transfer.spec, compact_size(bytes)),
+    };
+    let Test { name, reason, comments, place, iterations, .. } = &own.test;
+    Test {
+        name: name.clone(),
+        status,
+        reason: reason.clone(),
+        comments: comments.clone(),
+        line: is_complete.then(|| transfers.iter().map(word).collect::<Vec<_>>().join(" ")),
+        place: place.clone(),
+        iterations: *iterations,
+        span_seconds: own.common_span_seconds,
+        aggregate_gb_per_s: intact_span.and_then(|span| stats::gb_per_s(bytes, span)),
+        notes,
+        transfers,
+        over_ranks: Some(sums),
+        ..Test::default()
+    }
+}
+
+fn add(sums: &mut OverRanks, other: OverRanks) {
+    let join = |a: Option<Spread>, b: Option<Spread>| a.into_iter().chain(b).reduce(Spread::join);
+    sums.transfers += other.transfers;
+    sums.corrupt_transfers += other.corrupt_transfers;
+    sums.moved_bytes = sums.moved_bytes.saturating_add(other.moved_bytes);
+    sums.checked_bytes = sums.checked_bytes.saturating_add(other.checked_bytes);
+    sums.rank_gb_per_s = join(sums.rank_gb_per_s, other.rank_gb_per_s);
+    sums.transfer_gb_per_s = join(sums.transfer_gb_per_s, other.transfer_gb_per_s);
+    sums.ranks.extend(other.ranks);
+}
+
+/// Each kind of note once, in the words of the first rank that has it.
+fn notes(all: &[Contribution], name_of: &dyn Fn(u32) -> String) -> Vec<Note> {
+    let mut merged: Vec<Note> = Vec::new();
+    for (rank, one) in (0..).zip(all) {
+        for Note { code, text } in &one.notes {
+            if merged.iter().any(|known| known.code == *code) {
+                continue;
+            }
+            let holders = all.iter().filter(|one| one.notes.iter().any(|note| note.code == *code));
+            let others = match holders.count() - 1 {
+                0 => String::new(),
+                count => format!(" and {count} more"),
+            };
+            merged.push(Note::new(code, format!("on {}{others}: {text}", name_of(rank))));
+        }
+    }
+    merged
+}

@@ -3,6 +3,7 @@
 //! Users keep these reports, so a field is never renamed or removed, and a missing one reads as
 //! its default.
 
+mod check;
 mod cluster;
 mod fault;
 mod pipe;
@@ -17,6 +18,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use check::{Check, CheckedNode, CheckedPath, PathKind, PathVerdict};
 pub use cluster::*;
 pub use fault::{Fault, FaultKind};
 pub use pipe::*;
@@ -64,6 +66,9 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// Remarks on the whole run.
     pub notes: Vec<Note>,
+    /// For `check`: the verdict on every path.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<Check>,
     /// For `peak`: the user's own kernel, against the attainable peak.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rating: Option<Rating>,

@@ -27,7 +27,12 @@ pub(crate) struct Hardware {
 impl Hardware {
     /// `timeout` bounds every wait for a GPU.
     pub(crate) fn new(system: System, timeout: Duration) -> Self {
-        Self { cards: Cards::new(&system, timeout), system, nic_options: verbs::Options::default(), teams: RefCell::default() }
+        Self {
+            cards: Cards::new(&system, timeout),
+            system,
+            nic_options: verbs::Options::default(),
+            teams: RefCell::default(),
+        }
     }
 
     /// Opens these GPUs, and records their free memory in the snapshot.
@@ -84,7 +89,8 @@ impl Provider for Hardware {
 
     fn executors(&self, jobs: &[Job]) -> Result<Vec<Box<dyn Executor>>> {
         let on_cpu = |job: &&Job| job.transfer.route.mover.kind == MoverKind::Cpu;
-        let (on_cpus, on_gpus): (Vec<_>, Vec<_>) = jobs.iter().filter(|job| !job.mover().kind.is_nic()).partition(on_cpu);
+        let (on_cpus, on_gpus): (Vec<_>, Vec<_>) =
+            jobs.iter().filter(|job| !job.mover().kind.is_nic()).partition(on_cpu);
         // Threads are told the moment of release ahead of time, so they come first.
         let mut executors = cpu::executors(&on_cpus, &self.system)?;
         executors.extend(self.cards.executors(&on_gpus, &self.system)?);

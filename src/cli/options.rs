@@ -150,7 +150,12 @@ impl GpuOptions {
     }
 
     /// As [`Self::raise_queues`], before this rank knows its number: for the first and the last.
-    fn raise_queues_among(&self, ranks: Option<u32>, size: Size, planner: ClusterPlanner) -> Raised {
+    fn raise_queues_among(
+        &self,
+        ranks: Option<u32>,
+        size: Size,
+        planner: ClusterPlanner,
+    ) -> Raised {
         let ranks = ranks.unwrap_or(2);
         self.raise_queues(size, &|system, sizes| {
             let systems = vec![system.clone(); ranks as usize];
@@ -180,7 +185,8 @@ impl GpuOptions {
         planner: Planner,
     ) -> Result<Session> {
         let raised = self.raise_queues(size, planner);
-        let mut session = Session::plan(command, self.discover_with(nics)?, settings, size, planner)?;
+        let mut session =
+            Session::plan(command, self.discover_with(nics)?, settings, size, planner)?;
         session.use_nics(nics)?;
         raised.mention(&mut session.report);
         Ok(session)

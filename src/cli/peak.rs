@@ -12,7 +12,7 @@ use crate::plan::presets::Plan;
 use crate::plan::{Location, MemoryKind, Part};
 use crate::ranks::RankOptions;
 use crate::report::{Rating, Report, Status};
-use crate::runner::{self, Session, Size};
+use crate::runner::{self, Size};
 use crate::system::System;
 use crate::units::{SizeRange, parse_duration, parse_size};
 
@@ -122,14 +122,25 @@ impl Arguments {
                 Part::replicated(systems, rank, |system| tests(system, sizes).map(Plan::of))
             };
             let (command, subject, nics) = ("peak", "", &verbs::Options::default());
-            let run = ClusterRun { command, subject, settings, size, planner, gpus, nics, measure, ranks, output };
+            let run = ClusterRun {
+                command,
+                subject,
+                settings,
+                size,
+                planner,
+                gpus,
+                nics,
+                measure,
+                ranks,
+                output,
+            };
             return run.execute_with(|session| {
                 let mut reports = run.run_or_list(session);
                 reports.whole.iter_mut().chain([&mut reports.own]).for_each(rate);
                 Ok(reports)
             });
         }
-        let session = Session::plan("peak", gpus.discover()?, settings, size, &tests)?;
+        let session = gpus.session("peak", settings, size, &tests)?;
         let outputs = output.open(&session.report.host)?;
         let mut report = measure.run_or_list(&session);
         rate(&mut report);

@@ -64,7 +64,9 @@ impl Arguments {
         let company = has_company(&self.ranks)?;
         let started_by_hand = self.ranks.listen.is_some() || self.ranks.connect.is_some();
         if company && !started_by_hand && self.file.as_ref().is_some_and(|path| path == "-") {
-            return Err(Error::input("-f - reaches only rank 0: name a file that all ranks can read"));
+            return Err(Error::input(
+                "-f - reaches only rank 0: name a file that all ranks can read",
+            ));
         }
         let script = self.script()?;
         if self.size.is_some() && !script.uses_default_size() {
@@ -77,10 +79,24 @@ impl Arguments {
         let Self { gpus, nics, measure, ranks, output, .. } = &self;
         let (command, tuning) = ("run", self.tuning.tuning());
         if company {
-            let (subject, planner) = (&script.identity(), &script::cluster_planner(&script, tuning));
-            return ClusterRun { command, subject, settings, size, planner, gpus, nics, measure, ranks, output }.execute();
+            let (subject, planner) =
+                (&script.identity(), &script::cluster_planner(&script, tuning));
+            return ClusterRun {
+                command,
+                subject,
+                settings,
+                size,
+                planner,
+                gpus,
+                nics,
+                measure,
+                ranks,
+                output,
+            }
+            .execute();
         }
-        let session = gpus.session_with(nics, command, settings, size, &script::planner(&script, tuning))?;
+        let session =
+            gpus.session_with(nics, command, settings, size, &script::planner(&script, tuning))?;
         let outputs = self.output.open(&session.report.host)?;
         Ok(outputs.deliver(self.measure.run_or_list(&session)))
     }

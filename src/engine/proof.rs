@@ -41,7 +41,11 @@ pub(super) struct Proof<'a> {
 pub(super) type Checksum = Option<u32>;
 
 impl<'a> Proof<'a> {
-    pub(super) fn new(job: &'a Job, executor: Option<&'a dyn Executor>, content: &'a Content) -> Self {
+    pub(super) fn new(
+        job: &'a Job,
+        executor: Option<&'a dyn Executor>,
+        content: &'a Content,
+    ) -> Self {
         Self { job, executor, content }
     }
 

@@ -83,9 +83,10 @@ impl<'a> Record<'a> {
     pub(super) fn exchange(&mut self, ranks: &Ranks) -> Result<()> {
         let (own, served) = self.test.transfers.split_at_mut(self.planned.len());
         let mut letters = vec![Vec::new(); ranks.size() as usize];
-        let told = self.share.served.iter().zip(&*served).filter(|(_, found)| {
-            found.corrupt_iterations > 0 || served.len() <= DETAILED_FAR_ENDS
-        });
+        let told =
+            self.share.served.iter().zip(&*served).filter(|(_, found)| {
+                found.corrupt_iterations > 0 || served.len() <= DETAILED_FAR_ENDS
+            });
         for (count, ((number, transfer), found)) in told.enumerate() {
             let detailed = Some(found).filter(|_| count < DETAILED_FAR_ENDS);
             letters[transfer.route.mover.rank as usize].push(FarEnd {

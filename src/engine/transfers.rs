@@ -49,7 +49,11 @@ impl<'a> Engine<'a> {
     }
 
     /// As [`Self::measure`], on all ranks together. A failure on one ends the test on all.
-    pub(crate) fn measure_share(&mut self, share: &Share, progress: &mut dyn FnMut(f64)) -> Measured {
+    pub(crate) fn measure_share(
+        &mut self,
+        share: &Share,
+        progress: &mut dyn FnMut(f64),
+    ) -> Measured {
         let mut record = Record::new(share);
         let mut ending = self.iterate(share, &mut record, progress);
         if let Some(ranks) = self.crew.0.as_ref().filter(|_| share.uses_nics) {
@@ -72,7 +76,11 @@ impl<'a> Engine<'a> {
         let requests = share.transfers().flat_map(|(_, transfer)| {
             let (mover, bytes) = (transfer.route.mover, extent(transfer));
             let for_gpu = mover.kind.is_gpu().then_some(mover.index);
-            transfer.locations().filter(is_here).map(move |&location| Request { location, bytes, for_gpu })
+            transfer.locations().filter(is_here).map(move |&location| Request {
+                location,
+                bytes,
+                for_gpu,
+            })
         });
         let mut buffers =
             self.pool.provide(self.provider, &requests.collect::<Vec<_>>())?.into_iter();
@@ -83,7 +91,10 @@ impl<'a> Engine<'a> {
             payload: payload(transfer),
             extent: extent(transfer),
             sources: buffers.by_ref().take(transfer.sources().filter(is_here).count()).collect(),
-            destinations: buffers.by_ref().take(transfer.destinations().filter(is_here).count()).collect(),
+            destinations: buffers
+                .by_ref()
+                .take(transfer.destinations().filter(is_here).count())
+                .collect(),
             stencil: pattern.as_ref().map(|p| Arc::new(p.stencil(*seed, payload(transfer).start))),
             transfer: transfer.clone(),
             answers: false,
@@ -99,7 +110,7 @@ impl<'a> Engine<'a> {
         let local = self.jobs(share).and_then(|jobs| Ok((self.provider.executors(&jobs)?, jobs)));
         let (mut executors, jobs) = self.crew.agree(local)?;
         if share.uses_nics {
-            let ranks = self.crew.0.clone().map_or_else(|| Ranks::alone(self.settings.timeout), Ok)?;
+            let ranks = self.crew.ranks(self.settings.timeout)?;
             // Like the CPUs' threads, they are told the moment of release ahead of time.
             executors.splice(..0, self.crew.agree(self.provider.connect(&jobs, &ranks))?);
         }

@@ -18,7 +18,8 @@ impl Hosts<'_> {
 
     /// How many ranks see the card at this PCI address of the host of `rank`.
     pub(crate) fn users_of_card(&self, rank: usize, address: &str) -> u64 {
-        let sees = |&other: &usize| self.systems[other].gpus.iter().any(|g| g.pci_address == address);
+        let sees =
+            |&other: &usize| self.systems[other].gpus.iter().any(|g| g.pci_address == address);
         self.neighbours(rank).filter(sees).count().max(1) as u64
     }
 
@@ -74,7 +75,8 @@ fn keep_cores(node: &mut NumaNode, part: usize, parts: usize) {
     let cores = node.cores.max(1) as usize;
     let each = (cores / parts).max(1);
     let first = part * each % cores;
-    let kept = node.cpus.iter().enumerate().filter(|(i, _)| (first..first + each).contains(&(i % cores)));
+    let kept =
+        node.cpus.iter().enumerate().filter(|(i, _)| (first..first + each).contains(&(i % cores)));
     (node.cpus, node.cores) = (kept.map(|(_, &cpu)| cpu).collect(), each as u32);
 }
 

@@ -35,8 +35,8 @@ fn with_ranks(test: &Test, over_ranks: Vec<String>) -> Vec<String> {
         }
     });
     let header = [
-        "transfer", "size", "workers", "GB/s", "Gb/s", "traffic", "of limit", "median", "p99", "start",
-        "end",
+        "transfer", "size", "workers", "GB/s", "Gb/s", "traffic", "of limit", "median", "p99",
+        "start", "end",
     ];
     let mut grid = Grid::new(1, header);
     let several = test.transfers.len() > 1;

@@ -49,7 +49,8 @@ pub struct Test {
 impl Test {
     /// The payload that it moved and how much of that was checked, in unlisted transfers too.
     pub(crate) fn moved_and_checked_bytes(&self) -> [u64; 2] {
-        let sum = |of: fn(&Transfer) -> u64| self.transfers.iter().map(of).fold(0, u64::saturating_add);
+        let sum =
+            |of: fn(&Transfer) -> u64| self.transfers.iter().map(of).fold(0, u64::saturating_add);
         match &self.over_ranks {
             Some(all) => [all.moved_bytes, all.checked_bytes],
             None => [sum(|one| one.moved_bytes), sum(|one| one.checked_bytes)],

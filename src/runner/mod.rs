@@ -99,6 +99,7 @@ impl Session {
     pub(crate) fn use_nics(&mut self, options: &verbs::Options) -> Result<()> {
         let mut transfers = self.tests.iter().flat_map(|test| &test.transfers);
         self.hardware.nic_options = options.clone();
+        self.report.options.extend(options.listing());
         check_nics_are_used(options, transfers.any(|transfer| transfer.route.mover.kind.is_nic()))
     }
 

@@ -1,1 +1,25 @@
-fn main() {}
+//! Transfers on many ranks, from the outside. A test whose rig is missing is reported as ignored.
+
+#[path = "../guest/guest.rs"]
+#[allow(dead_code, reason = "the doctor's tests use the rest")]
+mod guest;
+#[path = "../pipe/rig.rs"]
+#[allow(dead_code, reason = "the tests of pipe use the rest")]
+mod launchers;
+mod lost_ranks;
+mod ranks;
+mod rdma;
+mod rig;
+#[path = "../standin/rig.rs"]
+mod standin;
+
+use libtest_mimic::{Arguments, Trial};
+
+fn main() {
+    let mut arguments = Arguments::from_args();
+    // Ranks spin, so tests side by side would only slow one another.
+    arguments.test_threads.get_or_insert(1);
+    let trials: Vec<Trial> =
+        [ranks::all(), lost_ranks::all(), rdma::all()].into_iter().flatten().collect();
+    libtest_mimic::run(&arguments, trials).exit();
+}

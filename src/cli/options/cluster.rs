@@ -29,9 +29,9 @@ pub(in crate::cli) struct ClusterRun<'a> {
     pub output: &'a OutputOptions,
 }
 
-/// Whether the flags or a launcher ask for more ranks than this process.
+/// Whether a launcher started this process, or the flags ask for more ranks.
 pub(in crate::cli) fn has_company(ranks: &RankOptions) -> Result<bool> {
-    Ok(ranks.expected(1)? != Some(1) || ranks.mpi_lib.is_some())
+    Ok(ranks.expected(1)? != Some(1) || ranks.launcher().is_some())
 }
 
 /// Where this rank's own report goes, and where that of all ranks.
@@ -72,11 +72,9 @@ impl ClusterRun<'_> {
         &self,
         run: impl FnOnce(&ClusterSession) -> Result<Reports>,
     ) -> Result<Status> {
-        let company = has_company(self.ranks)?;
         let expected = self.ranks.expected(1)?;
         let raised = self.gpus.raise_queues_among(expected, self.size, self.planner);
-        let timeout = self.settings.timeout;
-        let ranks = if company { self.ranks.join(1, timeout) } else { Ranks::alone(timeout) }?;
+        let ranks = self.ranks.join(1, self.settings.timeout)?;
         let work = || {
             let system = ranks.agree(self.gpus.discover_with(self.nics))?;
             let destinations = ranks.agree(self.open_outputs(&system.host, &ranks))?;

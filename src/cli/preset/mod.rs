@@ -13,9 +13,7 @@ use crate::engine::Settings;
 use crate::error::Result;
 use crate::plan::Part;
 use crate::plan::presets::nic::{a2a as nic_a2a, p2p as nic_p2p, rings as nic_rings};
-use crate::plan::presets::{
-    Plan, Planner, fan, latency, local_remote, p2p, rings, scaling, tune,
-};
+use crate::plan::presets::{Plan, Planner, fan, latency, local_remote, p2p, rings, scaling, tune};
 use crate::ranks::RankOptions;
 use crate::report::Status;
 use crate::runner::cluster::ClusterPlanner;
@@ -142,7 +140,8 @@ impl Shared {
         let size = Size::given_or(self.size, script::DEFAULT_BYTES);
         let raised =
             self.gpus.raise_queues(size, &|system, sizes| Ok(planner(system, sizes)?.tests));
-        let mut preset = PresetSession::plan(name, self.gpus.discover_with(nics)?, settings, size, planner)?;
+        let mut preset =
+            PresetSession::plan(name, self.gpus.discover_with(nics)?, settings, size, planner)?;
         preset.session.use_nics(nics)?;
         raised.mention(&mut preset.session.report);
         let outputs = self.output.open(&preset.session.report.host)?;
@@ -161,7 +160,9 @@ struct Plain<Options: Args> {
 
 impl<Options: Args> Plain<Options> {
     fn execute(self, name: &str, plan: Planner<Options>) -> Result<Status> {
-        self.shared.execute(name, &verbs::Options::default(), &|system, sizes| plan(system, sizes, &self.options))
+        self.shared.execute(name, &verbs::Options::default(), &|system, sizes| {
+            plan(system, sizes, &self.options)
+        })
     }
 }
 
@@ -177,6 +178,8 @@ struct Tunable<Options: Args> {
 impl<Options: Args> Tunable<Options> {
     fn execute(self, name: &str, plan: Planner<Options>) -> Result<Status> {
         let (Plain { options, shared }, tuning) = (self.plain, self.tuning.tuning());
-        shared.execute(name, &verbs::Options::default(), &|system, sizes| plan(system, sizes, &options)?.tuned(tuning))
+        shared.execute(name, &verbs::Options::default(), &|system, sizes| {
+            plan(system, sizes, &options)?.tuned(tuning)
+        })
     }
 }

@@ -75,7 +75,8 @@ impl Flags {
                 Part::replicated(systems, rank, |system| extremes(system, sizes).map(Plan::of))
             };
             let nics = verbs::Options::default();
-            let run = ClusterRun { settings, size, ..self.shared.on_ranks("stress", &nics, &planner) };
+            let run =
+                ClusterRun { settings, size, ..self.shared.on_ranks("stress", &nics, &planner) };
             return run.execute_with(|session| self.run_on_ranks(session, limits));
         }
         let raised = gpus.raise_queues(size, &extremes);

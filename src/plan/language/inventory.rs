@@ -62,7 +62,9 @@ impl RankInventory {
     fn of(system: &System) -> Self {
         let nodes = system.numa_nodes.iter().take_while(|node| !node.cpus.is_empty());
         Self {
-            nodes: nodes.map(|node| NodeInventory { nearest_nics: node.nearest_nics.clone() }).collect(),
+            nodes: nodes
+                .map(|node| NodeInventory { nearest_nics: node.nearest_nics.clone() })
+                .collect(),
             nics: system.nics.len() as u32,
             gpus: system.gpus.iter().map(GpuInventory::of).collect(),
             no_gpu_reason: system.no_gpu_reason.clone(),

@@ -78,7 +78,9 @@ impl Script {
     ) -> Result<Vec<Test>> {
         self.expand_with(inventory, sizes, |mut test, entries, size| {
             test.transfers.reserve(entries.len());
-            for_each_planned(entries, inventory, size, tuning, |_, make| test.transfers.push(make()))?;
+            for_each_planned(entries, inventory, size, tuning, |_, make| {
+                test.transfers.push(make())
+            })?;
             Ok(test)
         })
     }

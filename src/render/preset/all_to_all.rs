@@ -53,7 +53,8 @@ pub(super) fn totals(table: &Table, report: &Report) -> Vec<String> {
         return texts;
     }
     // A NIC ring beside the table is part of the same test.
-    let links = test.and_then(|test| test.transfers.iter().map(|one| one.gb_per_s).sum::<Option<f64>>());
+    let links =
+        test.and_then(|test| test.transfers.iter().map(|one| one.gb_per_s).sum::<Option<f64>>());
     texts.push(match total.zip(links) {
         Some((total, sum)) => format!(
             "Total by the wall clock: {} GB/s, {:.0}% of the sum of the links' rates",

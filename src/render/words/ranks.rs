@@ -50,7 +50,8 @@ pub(in crate::render) fn of_tests<'a>(
     report: &Report,
     tests: impl Iterator<Item = (String, &'a Test)>,
 ) -> Vec<String> {
-    let row = |(label, test): (_, &Test)| Some((label, test.over_ranks.as_ref()?.rank_gb_per_s?, false));
+    let row =
+        |(label, test): (_, &Test)| Some((label, test.over_ranks.as_ref()?.rank_gb_per_s?, false));
     grid(report, tests.filter_map(row))
 }
 
@@ -62,12 +63,16 @@ pub(in crate::render) fn of_table(report: &Report, table: &Table, tests: &[&Test
         let mut cells: Vec<_> = table.cells.iter().filter_map(|c| Some((c, c.spread?))).collect();
         let evenness = |spread: &Spread| spread.lowest / spread.highest;
         cells.sort_by(|a, b| evenness(&a.1).total_cmp(&evenness(&b.1)));
-        let rows = cells.iter().take(NAMED).map(|&(cell, spread)| {
-            (table.name_of(cell), spread, cell.latency_seconds.is_some())
-        });
+        let rows = cells
+            .iter()
+            .take(NAMED)
+            .map(|&(cell, spread)| (table.name_of(cell), spread, cell.latency_seconds.is_some()));
         lines.extend(grid(report, rows));
         if cells.len() > NAMED {
-            lines.push(format!("  In the other {} cells the ranks differ less.", cells.len() - NAMED));
+            lines.push(format!(
+                "  In the other {} cells the ranks differ less.",
+                cells.len() - NAMED
+            ));
         }
     } else {
         let transfers = tests.iter().flat_map(|test| &test.transfers);
@@ -95,13 +100,16 @@ pub(in crate::render) fn of_table(report: &Report, table: &Table, tests: &[&Test
 /// How many ranks ran, and which of them did not pass.
 pub(in crate::render) fn roll_call(report: &Report) -> Vec<String> {
     let Some(cluster) = &report.cluster else { return Vec::new() };
-    let (ranks, hosts) = (count(report.ranks.len() as u64, "rank"), count(cluster.hosts.into(), "host"));
+    let (ranks, hosts) =
+        (count(report.ranks.len() as u64, "rank"), count(cluster.hosts.into(), "host"));
     let mut text = format!("{ranks} on {hosts}");
     for status in [Status::Corrupt, Status::Slow] {
         let with: Vec<_> = report.ranks.iter().filter(|one| one.status == status).collect();
         let mut names: Vec<_> = with.iter().take(NAMED).map(|one| name(report, one.rank)).collect();
         names.extend((with.len() > NAMED).then(|| format!("{} more", with.len() - NAMED)));
-        text.extend((!with.is_empty()).then(|| format!("; {}: {}", status.name(), names.join(", "))));
+        text.extend(
+            (!with.is_empty()).then(|| format!("; {}: {}", status.name(), names.join(", "))),
+        );
     }
     paragraph(0, &(text + "."))
 }

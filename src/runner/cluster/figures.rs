@@ -64,7 +64,9 @@ impl Figures {
         for (index, table) in tables.iter_mut().enumerate() {
             for cell in table.cells.drain(..) {
                 let unmeasured = Figure { table: index, cell, spread: None };
-                self.0.entry((index, unmeasured.cell.row, unmeasured.cell.column)).or_insert(unmeasured);
+                self.0
+                    .entry((index, unmeasured.cell.row, unmeasured.cell.column))
+                    .or_insert(unmeasured);
             }
         }
         for Figure { table, mut cell, spread } in self.0.into_values() {

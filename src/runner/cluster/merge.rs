@@ -44,7 +44,8 @@ impl Detail {
             transfers.retain_mut(|(_, transfer)| {
                 transfer.seconds = Vec::new();
                 let room = if transfer.corrupt_iterations > 0 { &mut corrupt } else { &mut intact };
-                room.next().is_some() || (self == Self::FirstRankAndWorst && transfer.rank == Some(0))
+                room.next().is_some()
+                    || (self == Self::FirstRankAndWorst && transfer.rank == Some(0))
             });
         }
         transfers.sort_by_key(|(number, _)| *number);
@@ -85,7 +86,11 @@ impl Contribution {
             checked_bytes: sum(|one| one.checked_bytes),
             rank_gb_per_s: gb_per_s.map(|rate| Spread::of_one(rate, rank)),
             transfer_gb_per_s: rates.reduce(Spread::join),
-            ranks: Vec::from_iter(took_part.then_some(RankResult { rank, status: test.status, gb_per_s })),
+            ranks: Vec::from_iter(took_part.then_some(RankResult {
+                rank,
+                status: test.status,
+                gb_per_s,
+            })),
         };
         let planned = share.numbers.iter().zip(&share.test.transfers);
         let listed = planned.zip(executed).map(|((&number, planned), result)| {
@@ -122,9 +127,13 @@ pub(super) fn merge(
     let transfers: Vec<_> = detail.select(transfers).into_iter().map(|(_, one)| one).collect();
     let is_complete = transfers.len() as u64 == sums.transfers;
     if !is_complete {
-        let which = if own.test.iterations > 0 { "with the damaged and the slowest" } else { "only" };
+        let which =
+            if own.test.iterations > 0 { "with the damaged and the slowest" } else { "only" };
         let (listed, all) = (transfers.len(), sums.transfers);
-        notes.push(Note::new("summarized", format!("{listed} of {all} transfers are listed, {which}")));
+        notes.push(Note::new(
+            "summarized",
+            format!("{listed} of {all} transfers are listed, {which}"),
+        ));
     }
     let status = sums.ranks.iter().map(|one| one.status).fold(own.test.status, Status::worse);
     let intact_span = own.common_span_seconds.filter(|_| status != Status::Corrupt && bytes > 0);

@@ -67,9 +67,8 @@ impl ClusterSession {
     /// The reports of a dry run.
     pub(crate) fn list(&self) -> Reports {
         let mut collector = self.collector(&self.hardware);
-        let ending = self.part.shares.iter().try_for_each(|share| {
-            collector.enter(share, unmeasured(share))
-        });
+        let ending =
+            self.part.shares.iter().try_for_each(|share| collector.enter(share, unmeasured(share)));
         collector.close(ending.err())
     }
 
@@ -80,7 +79,8 @@ impl ClusterSession {
     pub(crate) fn run_on(&self, provider: &dyn Provider, progress: Progress) -> Reports {
         let (mut collector, shares) = (self.collector(provider), &self.part.shares);
         let ending = shares.iter().enumerate().try_for_each(|(done, share)| {
-            let mut step = |part| progress(&share.test.name, (done as f64 + part) / shares.len() as f64);
+            let mut step =
+                |part| progress(&share.test.name, (done as f64 + part) / shares.len() as f64);
             step(0.0);
             collector.measure(share, &mut step)
         });

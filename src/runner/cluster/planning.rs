@@ -63,9 +63,11 @@ impl Intent<'_> {
         }
         let mut options = runner::options(&self.settings, self.size.range());
         options.remove("timeout");
-        options.extend(self.has_given_seed.then(|| ("seed".into(), self.settings.seed.to_string())));
+        options
+            .extend(self.has_given_seed.then(|| ("seed".into(), self.settings.seed.to_string())));
         options.extend(self.dry_run.then(|| ("dry-run".into(), "given".into())));
-        options.extend(matches!(self.size, Size::Default(_)).then(|| ("size".into(), "unset".into())));
+        options
+            .extend(matches!(self.size, Size::Default(_)).then(|| ("size".into(), "unset".into())));
         let command = format!("{} {}", self.command, self.subject);
         ranks.compare_plans(command.trim(), &options)?;
         let checksum = checksum.finalize();
@@ -100,7 +102,10 @@ impl Intent<'_> {
         let preset = || Preset { name: self.subject.into(), ..Preset::default() };
         let report = Report {
             seed: Some(self.settings.seed),
-            options: runner::options(&self.settings, sizes),
+            options: runner::options(&self.settings, sizes)
+                .into_iter()
+                .chain(self.nics.listing())
+                .collect(),
             notes,
             preset: (self.command == "preset").then(preset),
             ..Report::new(self.command, own.clone())
@@ -127,7 +132,8 @@ impl ClusterSession {
     /// All ranks call it. Every error that the input can cause comes from here, on all of them.
     pub(crate) fn plan(mut intent: Intent, system: System, ranks: &Ranks) -> Result<Self> {
         let (rank, whole) = (ranks.rank(), ranks.all_gather(&system)?);
-        let first_ranks = ranks.first_on_each_host();
+        let first_here = (0..rank).find(|&other| ranks.shares_host_with(other)).unwrap_or(rank);
+        let first_ranks = ranks.all_gather(&(first_here as usize))?;
         let hosts = Hosts { systems: &whole, first_ranks: &first_ranks };
         let systems: Vec<_> = (0..whole.len()).map(|rank| hosts.portion(rank)).collect();
         intent.compare(&systems, ranks)?;
@@ -148,17 +154,28 @@ impl ClusterSession {
         let settled = intent.settle(&systems, (rank, own), part, fitting);
         let (part, mut report) = ranks.agree(match hosts.neighbours(rank as usize).count() {
             1 => settled,
-            count => settled.map_err(|e| e.within(format_args!("as one of {count} ranks on a host"))),
+            count => {
+                settled.map_err(|e| e.within(format_args!("as one of {count} ranks on a host")))
+            }
         })?;
 
         report.system = system;
         report.notes.extend(hosts.notes());
         report.ranks = (0..).zip(ranks.members()).map(|(rank, one)| one.listing(rank)).collect();
         report.cluster = Some(Cluster {
-            hosts: first_ranks.iter().enumerate().filter(|&(rank, &first)| rank == first).count() as u32,
+            hosts: first_ranks.iter().enumerate().filter(|&(rank, &first)| rank == first).count()
+                as u32,
             replicated: part.replicated,
             mpi: ranks.mpi().map(|mpi| mpi.description.clone()),
         });
-        Ok(Self { ranks: ranks.clone(), systems, hardware, settings: intent.settings, part, sizes, report })
+        Ok(Self {
+            ranks: ranks.clone(),
+            systems,
+            hardware,
+            settings: intent.settings,
+            part,
+            sizes,
+            report,
+        })
     }
 }

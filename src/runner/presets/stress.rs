@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use crate::backends::Provider;
 use crate::engine::{Engine, Settings};
 use crate::error::{Error, Result};
-use crate::plan::{self, Share};
 use crate::plan::presets::MAX_TESTS;
 use crate::plan::presets::stress::{Mixer, Options, unreached_peers};
+use crate::plan::{self, Share};
 use crate::report::{Note, Preset, Report, Status, Test, Totals};
 use crate::runner::cluster::{ClusterSession, Reports};
 use crate::runner::{Progress, Session, Size};
@@ -82,7 +82,8 @@ impl Mixes {
     fn each(&self, seed: u32, step: Step) -> Totals {
         let (started, mut routes) = (Instant::now(), HashSet::new());
         for (count, test) in (1..).zip(self.mixer.tests(self.sizes, seed)) {
-            let goes_on = step(&test, &|| self.limits.share_reached(started.elapsed(), count).min(1.0));
+            let goes_on =
+                step(&test, &|| self.limits.share_reached(started.elapsed(), count).min(1.0));
             routes.extend(test.transfers.into_iter().map(|transfer| transfer.route));
             if !goes_on {
                 break;
@@ -114,7 +115,8 @@ impl Mixes {
         let (ranks, mut collector) = (&session.ranks, session.collector(&session.hardware));
         let (mut own, mut whole, mut ending) = (Ledger::new(), Ledger::new(), None);
         let course = self.each(session.settings.seed, &mut |test, done| {
-            let (share, doing) = (Share::replicated(test, ranks.rank(), ranks.size()), whole.doing(test));
+            let (share, doing) =
+                (Share::replicated(test, ranks.rank(), ranks.size()), whole.doing(test));
             let outcome = collector.measure(&share, &mut |_| progress(&doing, done()));
             let (alone, together) = collector.take_latest();
             together.iter().filter(|test| has_failed(test)).for_each(&mut *on_failure);
@@ -222,7 +224,8 @@ impl Ledger {
         totals.corrupt_tests += u64::from(test.status == Status::Corrupt);
         totals.error_tests += u64::from(test.status == Status::Error);
         let [moved, checked] = test.moved_and_checked_bytes();
-        totals.transfers += test.over_ranks.as_ref().map_or(test.transfers.len() as u64, |all| all.transfers);
+        totals.transfers +=
+            test.over_ranks.as_ref().map_or(test.transfers.len() as u64, |all| all.transfers);
         totals.moved_bytes = totals.moved_bytes.saturating_add(moved);
         totals.checked_bytes = totals.checked_bytes.saturating_add(checked);
         self.status = self.status.worse(test.status);

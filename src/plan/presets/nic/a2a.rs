@@ -42,7 +42,12 @@ pub(crate) struct Options {
 }
 
 /// Cuts `nics` into equal parts, each of which is a `unit`.
-fn cut(nics: &[usize], unit: &str, parts: Option<u32>, stride: Option<u32>) -> Result<Vec<Vec<usize>>> {
+fn cut(
+    nics: &[usize],
+    unit: &str,
+    parts: Option<u32>,
+    stride: Option<u32>,
+) -> Result<Vec<Vec<usize>>> {
     let (count, parts) = (nics.len(), parts.unwrap_or(1) as usize);
     if !count.is_multiple_of(parts) {
         return Err(Error::input(format!("--{unit}s {parts} must divide the {count} NICs")));

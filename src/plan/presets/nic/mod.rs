@@ -128,7 +128,8 @@ impl<'a> Fabric<'a> {
     fn table(&mut self, name: &str, bytes: u64, pairs: Option<TableKind>) -> usize {
         let Port { source, destination, .. } = self.ports[0];
         let verb = if self.rdma.remote_read { "read" } else { "write" };
-        let (from, to, size) = (source.kind.letter(), destination.kind.letter(), format_size(bytes));
+        let (from, to, size) =
+            (source.kind.letter(), destination.kind.letter(), format_size(bytes));
         let mut title = format!("{name}, RDMA {verb} from memory {from} to {to}, {size}");
         if let Some(kind) = pairs.filter(|_| self.ports.len() <= MAX_MATRIX_NICS) {
             let label = |port: &Port| format!("R{}I{}", port.rank, port.nic);

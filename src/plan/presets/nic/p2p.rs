@@ -64,7 +64,8 @@ pub(crate) fn plan(
                 let batches = |shift| nics.chunks(at_once).map(move |senders| (shift, senders));
                 for (shift, senders) in (0..count).flat_map(batches) {
                     let pairs = ranks.iter().flat_map(|&(from, to)| {
-                        let pair = move |nic| (from * count + nic, to * count + (nic + shift) % count);
+                        let pair =
+                            move |nic| (from * count + nic, to * count + (nic + shift) % count);
                         senders.iter().copied().map(pair)
                     });
                     let round = Some(fabric.part.shares.len() - earlier + 1);

@@ -34,7 +34,12 @@ pub(crate) fn plan(
 }
 
 /// Adds to each test a ring in which every GPU sends to the next through their nearest NICs.
-pub(crate) fn beside(mut plan: Plan, system: &System, memory: MemoryKind, queue_pairs: u32) -> Plan {
+pub(crate) fn beside(
+    mut plan: Plan,
+    system: &System,
+    memory: MemoryKind,
+    queue_pairs: u32,
+) -> Plan {
     let gpus = devices::all_of(system, memory);
     let links = || gpus.iter().copied().zip(gpus.iter().copied().cycle().skip(1));
     let rows: Vec<_> =

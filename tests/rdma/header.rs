@@ -11,6 +11,8 @@ use std::process::{Command, Stdio};
 mod abi;
 use abi::*;
 
+crate::tests![the_bindings_match_the_header];
+
 const ABI: &str = include_str!("../../src/backends/verbs/abi.rs");
 const LIBRARY: &str = include_str!("../../src/backends/verbs/library.rs");
 
@@ -132,7 +134,7 @@ fn compile(checks: &str) -> String {
     String::from_utf8_lossy(&compiler.wait_with_output().unwrap().stderr).into()
 }
 
-pub fn the_bindings_match_the_header() {
+fn the_bindings_match_the_header() {
     let checks = structs() + &constants() + &functions();
     let errors = compile(&checks);
     assert!(errors.is_empty(), "{errors}");

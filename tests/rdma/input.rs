@@ -1,0 +1,17 @@
+//! What is refused on any host, with a NIC or without.
+
+crate::tests![flags_that_cannot_take_effect_are_refused_by_name];
+
+fn flags_that_cannot_take_effect_are_refused_by_name() {
+    for (arguments, words) in [
+        ("--verbs-form write", "--verbs-form would have no effect without --transport verbs"),
+        ("--gid-index 3", "--gid-index would have no effect without --transport verbs"),
+        ("--transport verbs --nic-chunk 4K", "--nic-chunk would have no effect"),
+        ("--transport verbs --nic-chunk 0", "from 1 byte to 2 GiB"),
+        ("--transport verbs --service-level 16", "--service-level"),
+        ("--transport verbs --nic-port 0", "--nic-port"),
+        ("--transport verbs --nics absent", "this host has"),
+    ] {
+        harness::run(&mut harness::busmark(&format!("pipe {arguments}"))).is_refused_with(words);
+    }
+}

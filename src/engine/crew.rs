@@ -6,23 +6,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result};
-use crate::ranks::{RankOptions, Ranks};
+use crate::ranks::Ranks;
 
 /// The ranks that measure together. A process that is alone never waits.
 #[derive(Clone, Default)]
 pub(super) struct Crew(pub Option<Ranks>);
 
 impl Crew {
-    /// The ranks that NICs connect through, if only this one.
-    pub(super) fn ranks(&self, timeout: Duration) -> Result<Ranks> {
-        let unaided = RankOptions::default();
-        match &self.0 {
-            Some(ranks) => Ok(ranks.clone()),
-            None if unaided.launcher().is_none() => unaided.join(1, timeout),
-            None => Err(Error::failed("this command cannot use NICs under an MPI launcher")),
-        }
-    }
-
     pub(super) fn with_timeout(&self, timeout: Duration) -> Self {
         Self(self.0.as_ref().map(|ranks| ranks.with_timeout(timeout)))
     }
@@ -34,12 +24,15 @@ impl Crew {
         merge: impl Fn(T, T) -> T,
     ) -> Result<T> {
         let Some(ranks) = &self.0 else { return own };
-        let all = ranks.gather(&own.as_ref().ok().cloned())?;
-        let merged =
-            all.and_then(|all| Option::<Vec<T>>::from_iter(all)?.into_iter().reduce(merge));
+        // An `Option` would not do: JSON spells `Some(())` like `None`.
+        let all = ranks.gather(&own.clone().map_err(drop))?.unwrap_or_default();
+        let all = Result::<Vec<T>, ()>::from_iter(all);
+        let merged = all.and_then(|all| all.into_iter().reduce(merge).ok_or(()));
         match ranks.broadcast(&merged)? {
-            Some(merged) => Ok(merged),
-            None => ranks.agree(own).and(Err(Error::failed("a rank failed and did not say why"))),
+            Ok(merged) => Ok(merged),
+            Err(()) => {
+                ranks.agree(own).and(Err(Error::failed("a rank failed and did not say why")))
+            }
         }
     }
 

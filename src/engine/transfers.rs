@@ -110,7 +110,8 @@ impl<'a> Engine<'a> {
         let local = self.jobs(share).and_then(|jobs| Ok((self.provider.executors(&jobs)?, jobs)));
         let (mut executors, jobs) = self.crew.agree(local)?;
         if share.uses_nics {
-            let ranks = self.crew.ranks(self.settings.timeout)?;
+            let ranks =
+                self.crew.0.clone().map_or_else(|| Ranks::alone(self.settings.timeout), Ok)?;
             // Like the CPUs' threads, they are told the moment of release ahead of time.
             executors.splice(..0, self.crew.agree(self.provider.connect(&jobs, &ranks))?);
         }

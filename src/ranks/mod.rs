@@ -84,6 +84,11 @@ impl Ranks {
         Ok(ranks)
     }
 
+    /// This process as the only rank, whatever started it.
+    pub(crate) fn alone(timeout: Duration) -> Result<Self> {
+        Self::meet(0, 1, Network::Alone, timeout)
+    }
+
     pub(crate) fn rank(&self) -> u32 {
         self.world.rank
     }

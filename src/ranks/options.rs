@@ -23,7 +23,7 @@ pub(crate) struct RankOptions {
     pub connect: Option<String>,
 
     /// How many ranks there are: for --listen to wait for, or else to start on this host
-    /// [default: 2]
+    /// [default: 2 with --listen, and in pipe]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(2..=i64::from(tcp::MAX_RANKS)))]
     #[arg(conflicts_with = "connect")]
     pub ranks: Option<u32>,
@@ -81,7 +81,7 @@ impl RankOptions {
         let star = match (&self.listen, &self.connect) {
             (Some(address), _) => Star::listen(address, size, timeout)?,
             (_, Some(address)) => Star::connect(address, tcp::own_token(), timeout)?,
-            _ if size == 1 => return Ranks::meet(0, 1, Network::Alone, timeout),
+            _ if size == 1 => return Ranks::alone(timeout),
             _ => Star::on_this_host(size, timeout)?,
         };
         Ranks::meet(star.rank, star.size, Network::Tcp(star), timeout)

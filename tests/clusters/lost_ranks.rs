@@ -5,12 +5,12 @@ use std::fs::read_to_string;
 use harness::{Finished, Running};
 use libtest_mimic::Trial;
 
-use crate::launchers::{Mpi, assert_says, eventually, wait_until_busy};
+use crate::launchers::{Mpi, assert_says, eventually};
 use crate::named;
 use crate::rig::{launch, start_by_hand, trials};
 
 /// Two tests, of which the first never ends.
-const ENDLESS: &str = "run C0->C0->C0 --size 4M..8M --duration 1h --timeout 5 --format json";
+const ENDLESS: &str = "run C0->C0:4->C0 --size 64K..128K --duration 1h --timeout 8 --format json";
 
 pub fn all() -> Vec<Trial> {
     let mut all = trials(
@@ -26,14 +26,11 @@ pub fn all() -> Vec<Trial> {
     all
 }
 
-/// Waits until a rank's threads are at work on a test.
+/// Waits until a rank has more threads than any MPI starts, which it has only within a test.
 fn wait_until_measuring(process: u32) {
-    eventually("the rank allocates its buffers", || {
-        let maps = read_to_string(format!("/proc/{process}/status")).ok()?;
-        let threads = maps.lines().find_map(|line| line.strip_prefix("Threads:"))?;
-        (threads.trim().parse::<u32>().ok()? > 2).then_some(())
+    eventually("the rank starts its workers", || {
+        (std::fs::read_dir(format!("/proc/{process}/task")).ok()?.count() >= 6).then_some(())
     });
-    wait_until_busy(process);
 }
 
 /// How the others end, once one rank has had this signal.
@@ -84,11 +81,7 @@ fn loses_a_rank(mpi: Mpi) {
     let after = |signal| {
         let launcher = harness::start(&mut launch(mpi, 8, ENDLESS));
         let victim = eventually("rank 5 starts", || find_rank_5(launcher.id()));
-        eventually("rank 5 measures", || {
-            let threads = std::fs::read_dir(format!("/proc/{victim}/task")).ok()?.flatten();
-            let mut names = threads.filter_map(|one| read_to_string(one.path().join("comm")).ok());
-            names.any(|name| name.starts_with("THREADNAME")).then_some(())
-        });
+        wait_until_measuring(victim);
         // SAFETY: a signal to a descendant of our own child.
         unsafe { libc::kill(victim as i32, signal) };
         launcher.finish()

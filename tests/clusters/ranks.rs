@@ -155,7 +155,7 @@ fn peak_and_stress_cover_all_ranks() {
 
 /// `a2a` on two ranks of three GPUs, of which the second has this link from GPU 0 to GPU 2.
 fn a2a_with(link: Value, format: &str) -> Vec<harness::Finished> {
-    let mut odd = json!({ "from": { "gpu": 0 }, "to": { "gpu": 2 } });
+    let mut odd = json!({ "from": 0, "to": 2 });
     odd.as_object_mut().unwrap().extend(link.as_object().cloned().unwrap());
     let command = |links: Value| {
         let mut command =
@@ -179,7 +179,7 @@ fn a_preset_names_the_rank_with_the_slow_link() {
 }
 
 fn damage_on_one_rank_makes_all_exit_alike() {
-    let ranks = a2a_with(json!({ "fault": "flip-bit" }), "json");
+    let ranks = a2a_with(json!({ "fault": "flips-bits" }), "json");
     let report = ranks.into_iter().map(|rank| rank.exits(3)).collect::<Vec<_>>()[0].json();
     assert_eq!([&report["ranks"][0]["status"], &report["ranks"][1]["status"]], ["pass", "corrupt"]);
     let cells = list(&report["preset"]["tables"][0]["cells"]);

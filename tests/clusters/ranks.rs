@@ -121,6 +121,8 @@ fn bad_input_is_refused_by_name() {
     ] {
         run(&mut busmark(arguments)).is_refused_with(words);
     }
+    let gpus = Rig::new(Vendor::Nvidia);
+    gpus.busmark("preset a2a --gid-index 1").is_refused_with("no transfer here uses a NIC");
 }
 
 fn ranks_with_other_plans_stop() {

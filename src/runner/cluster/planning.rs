@@ -58,8 +58,9 @@ impl Intent<'_> {
     fn compare(&self, systems: &[System], ranks: &Ranks) -> Result<()> {
         let sample = ranks.agree((self.planner)(systems, 0, self.size.range()))?;
         let mut checksum = crc32fast::Hasher::new();
-        for Share { test, served, total, .. } in &sample.shares {
-            checksum.update(format!("{:?}{served:?}{total}", test.transfers).as_bytes());
+        for share in &sample.shares {
+            checksum.update(&(share.total as u64).to_le_bytes());
+            share.transfers().for_each(|one| checksum.update(format!("{one:?}").as_bytes()));
         }
         let mut options = runner::options(&self.settings, self.size.range());
         options.remove("timeout");

@@ -36,8 +36,8 @@ def made_up_report() -> str:
     return json.dumps({"system": {"host": "node", "numa_nodes": nodes, "gpus": gpus, "nics": nics}})
 
 
-def plan(busmark: str, preset: str, hosts: Path) -> tuple[float, int]:
-    """The seconds and the peak resident bytes of one dry run."""
+def plan(busmark: str, preset: str, hosts: Path) -> tuple[float, float, int]:
+    """The seconds, the CPU seconds and the peak resident bytes of one dry run."""
     command = [busmark, "preset", preset, "--dry-run", "--format", "json"]
     command += ["--ranks", str(RANKS), "--hosts-like", str(hosts)]
     with tempfile.TemporaryFile() as output:
@@ -47,22 +47,23 @@ def plan(busmark: str, preset: str, hosts: Path) -> tuple[float, int]:
         output.seek(0)
         if status != 0 or f"make {TRANSFERS[preset]} transfers".encode() not in output.read():
             sys.exit(f"{' '.join(command)} did not plan {TRANSFERS[preset]} transfers")
-    return seconds, usage.ru_maxrss << 10
+    return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss << 10
 
 
 def main() -> None:
     bench = Bench(__doc__, default_pairs=5)
-    print("| Preset | Transfers | Seconds | Peak memory | Target | Met |")
-    print("|---|---|---|---|---|---|")
+    print("| Preset | Transfers | Seconds | CPU seconds | Peak memory | Target | Met |")
+    print("|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         hosts = Path(folder) / "node.json"
         hosts.write_text(made_up_report())
         for preset in filter(bench.wants, TRANSFERS):
             runs = [plan(bench.busmark, preset, hosts) for _ in range(bench.pairs)]
-            seconds = statistics.median(seconds for seconds, _ in runs)
-            peak = max(peak for _, peak in runs)
+            seconds = statistics.median(run[0] for run in runs)
+            busy = statistics.median(run[1] for run in runs)
+            peak = max(run[2] for run in runs)
             met = "yes" if seconds <= MOST_SECONDS and peak <= MOST_BYTES else "NO"
-            figures = f"{TRANSFERS[preset]:,} | {seconds:.2f} | {peak / 1e6:.0f} MB"
+            figures = f"{TRANSFERS[preset]:,} | {seconds:.2f} | {busy:.2f} | {peak / 1e6:.0f} MB"
             target = f"{MOST_SECONDS:g} s, {MOST_BYTES / 1e9:g} GB"
             print(f"| `{preset}` | {figures} | {target} | {met} |", flush=True)
 

@@ -83,7 +83,7 @@ fn nic_p2p_reads_in_both_directions() {
 
 fn nic_a2a_prints_its_matrix() {
     let table = BOOT.recorded("a2a").exits(0).stdout;
-    for words in ["R2I0", "Over 3 ranks: lowest", "Over 6 transfers", "768 KiB checked"] {
+    for words in ["R2I0", "Over 3 ranks: lowest", "Over 6 transfers", "768.0 KiB checked"] {
         assert!(table.contains(words), "no {words:?} in:\n{table}");
     }
 }

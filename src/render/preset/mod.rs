@@ -31,6 +31,7 @@ fn script(report: &Report) -> Vec<String> {
     for test in &report.tests {
         lines.push(format!("## {}", test.name));
         lines.extend(test.comments.iter().chain(&test.line).cloned());
+        lines.extend(test.notes.iter().map(|note| format!("# {}", note.text)));
     }
     lines
 }

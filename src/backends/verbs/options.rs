@@ -85,7 +85,7 @@ impl Options {
         self.flags().map(|(flag, value)| (flag.trim_start_matches('-').into(), value)).collect()
     }
 
-    /// Drops the NICs that `--nics` excludes, and renumbers the rest.
+    /// Drops the NICs that `--nics` excludes, and renumbers the rest. Refuses a port that none has.
     pub(crate) fn filter(&self, system: &mut System) -> Result<()> {
         let names: Vec<_> = system.nics.iter().map(|nic| nic.name.as_str()).collect();
         let present = if names.is_empty() { "none".into() } else { names.join(", ") };
@@ -108,7 +108,13 @@ impl Options {
             }
             keep_nics(system, &kept);
         }
-        Ok(())
+        let last = system.nics.iter().flat_map(|nic| &nic.ports).map(|port| port.number).max();
+        match self.nic_port.zip(last) {
+            Some((wanted, last)) if last < wanted.into() => {
+                Err(Error::input(format!("--nic-port {wanted}: no NIC has a port beyond {last}")))
+            }
+            _ => Ok(()),
+        }
     }
 }
 

@@ -93,7 +93,9 @@ impl<'a> Station<'a> {
         let port = Port::open(name, options)?;
         let limits = &port.device.limits;
         let count = |end: &&End| u64::from(end.queue_pairs());
-        let (pairs, most) = (ends.iter().map(count).sum::<u64>(), limits.max_qp.max(0) as u64);
+        // Each pair needs an entry of the one completion queue.
+        let most = limits.max_qp.min(limits.max_cqe).max(0) as u64;
+        let pairs: u64 = ends.iter().map(count).sum();
         if pairs > most {
             return Err(Error::input(format!(
                 "the test needs {pairs} queue pairs on {name}, whose limit is {most}"

@@ -4,6 +4,7 @@
 //! its default.
 
 mod check;
+mod cluster;
 mod comparison;
 mod fault;
 pub(crate) mod load;
@@ -20,6 +21,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use check::{Check, CheckedNode, CheckedPath, PathKind, PathVerdict};
+pub use cluster::*;
 pub use comparison::*;
 pub use fault::{Fault, FaultKind};
 pub use pipe::*;
@@ -76,6 +78,9 @@ pub struct Report {
     /// For `compare`: what differs between the reports.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comparison: Option<Comparison>,
+    /// With several ranks: how they compare.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Cluster>,
     /// For `preset`: which one ran, and what it came to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preset: Option<Preset>,

@@ -154,8 +154,9 @@ mod tests {
 
     /// Four GPUs, each beside its own NIC, two on each node.
     fn filtered(patterns: &str) -> Result<(Vec<String>, Vec<Vec<u32>>)> {
-        let nic = |n| Nic { name: format!("mlx5_{n}"), numa_node: Some(n / 2), ..Nic::default() };
-        let gpu = |n| Gpu { nearest_nics: vec![n], numa_node: Some(n / 2), ..Gpu::default() };
+        let nic =
+            |n: u32| Nic { name: format!("mlx5_{n}"), numa_node: Some(n / 2), ..Nic::default() };
+        let gpu = |n: u32| Gpu { nearest_nics: vec![n], numa_node: Some(n / 2), ..Gpu::default() };
         let (nics, gpus) = ((0..4).map(nic).collect(), (0..4).map(gpu).collect());
         let mut system = System { nics, gpus, ..System::default() };
         let nics = patterns.split(',').map(String::from).collect();

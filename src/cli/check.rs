@@ -83,14 +83,7 @@ impl Arguments {
         let mut whole = System::discover();
         // Before any GPU is opened, so that we are not among its users.
         whole.survey();
-        let chosen = match self.gpus.gpus {
-            None => whole.clone(),
-            Some(_) => {
-                let mut chosen = self.gpus.discover()?;
-                chosen.survey();
-                chosen
-            }
-        };
+        let chosen = self.gpus.select(whole.clone())?;
         let size = Size::given_or(self.size, script::DEFAULT_BYTES);
         let mut check = NodeCheck::plan(whole, chosen, self.settings(), size, demands)?;
         check.session.report.options.extend(self.own_options());

@@ -129,7 +129,7 @@ impl GpuOptions {
         nics.filter(&mut system).map(|()| system)
     }
 
-    fn select(&self, mut system: System) -> Result<System> {
+    pub(super) fn select(&self, mut system: System) -> Result<System> {
         if let Some(GpuList(chosen)) = &self.gpus {
             system.select_gpus(chosen)?;
         }

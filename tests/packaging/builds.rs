@@ -113,5 +113,5 @@ fn the_package_and_a_git_url_install() {
         git.current_dir(repository()).env("GIT_DIR", &store).env("GIT_WORK_TREE", repository());
         run(git.args(identity.split(' ')).args(step.split(' '))).exits(0);
     }
-    install("busmark --git", &[format!("file://{}", store.display()).as_ref()], &builds);
+    install("--git", &[format!("file://{}", store.display()).as_ref()], &builds);
 }

@@ -2,6 +2,7 @@
 
 mod caches;
 pub(crate) mod check;
+pub(crate) mod compare;
 pub(crate) mod doctor;
 pub(crate) mod limits;
 mod notes;

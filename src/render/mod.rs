@@ -1,12 +1,15 @@
 //! The report's formats.
 
 mod check;
+mod compare;
 mod csv;
 mod doctor;
 mod grid;
+mod html;
 mod peak;
 mod pipe;
 mod preset;
+mod prometheus;
 mod topo;
 mod transfers;
 mod words;
@@ -26,11 +29,20 @@ pub enum Format {
     Json,
     /// A row for each transfer
     Csv,
+    /// One page with pictures, which opens offline
+    Html,
+    /// Metrics for node_exporter's textfile collector
+    Prometheus,
 }
 
 impl Format {
-    pub(crate) const EXTENSIONS: [(&'static str, Self); 3] =
-        [("json", Self::Json), ("csv", Self::Csv), ("txt", Self::Table)];
+    pub(crate) const EXTENSIONS: [(&'static str, Self); 5] = [
+        ("json", Self::Json),
+        ("csv", Self::Csv),
+        ("txt", Self::Table),
+        ("html", Self::Html),
+        ("prom", Self::Prometheus),
+    ];
 }
 
 impl Report {
@@ -41,10 +53,13 @@ impl Report {
             Format::Json => {
                 serde_json::to_string_pretty(self).expect("a report is plain data") + "\n"
             }
+            Format::Csv if self.command == "compare" => compare::csv(self),
             Format::Csv if self.command == "check" => check::csv(self),
             Format::Csv if self.command == "topo" => topo::csv(self),
             Format::Csv if self.command == "doctor" => doctor::csv(self),
             Format::Csv => csv::render(self),
+            Format::Html => html::render(self),
+            Format::Prometheus => prometheus::render(self),
         }
     }
 }
@@ -54,6 +69,7 @@ fn table(report: &Report) -> String {
         "topo" => topo::lines(report),
         "doctor" => doctor::lines(report),
         "preset" => preset::lines(report),
+        "compare" => compare::lines(report),
         "pipe" => pipe::lines(report),
         "check" => check::lines(report),
         "peak" => peak::lines(report),

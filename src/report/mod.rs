@@ -5,7 +5,9 @@
 
 mod check;
 mod cluster;
+mod comparison;
 mod fault;
+pub(crate) mod load;
 mod pipe;
 mod preset;
 mod ranks;
@@ -20,6 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub use check::{Check, CheckedNode, CheckedPath, PathKind, PathVerdict};
 pub use cluster::*;
+pub use comparison::*;
 pub use fault::{Fault, FaultKind};
 pub use pipe::*;
 pub use preset::*;
@@ -72,6 +75,9 @@ pub struct Report {
     /// For `peak`: the user's own kernel, against the attainable peak.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rating: Option<Rating>,
+    /// For `compare`: what differs between the reports.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
     /// With several ranks: how they compare.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<Cluster>,

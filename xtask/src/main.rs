@@ -1,5 +1,6 @@
 //! Chores for busmark's developers: `cargo xtask --help`.
 
+mod dist;
 mod guest;
 mod headers;
 mod kernels;
@@ -10,6 +11,8 @@ use clap::Parser;
 
 #[derive(Parser)]
 enum Task {
+    /// Make a tarball whose binary needs only glibc 2.17
+    Dist(dist::Arguments),
     /// Run a command in a QEMU guest with two NUMA nodes, an IOMMU and soft-RoCE
     Guest(guest::Arguments),
     /// Check the CUDA and HIP bindings against the vendors' headers
@@ -25,6 +28,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     std::env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))?;
     match Task::parse() {
+        Task::Dist(arguments) => dist::run(arguments),
         Task::Guest(arguments) => guest::run(arguments),
         Task::Headers(arguments) => headers::run(arguments),
         Task::Kernels { check } => kernels::compile_all(check),

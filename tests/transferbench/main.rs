@@ -3,6 +3,7 @@
 mod cvs;
 mod gpu;
 mod presets;
+mod ranks;
 #[path = "../standin/rig.rs"]
 mod rig;
 mod scripts;

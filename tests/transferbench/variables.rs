@@ -12,7 +12,11 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         "USE_HSA_DMA=1",
         "XCC_PREF_TABLE=0",
         "BLOCK_BYTES=512",
-        "TB_NUM_RANKS=2",
+        "TB_NUM_RANKS=513",
+        "IB_GID_INDEX=256",
+        "NIC_CHUNK_BYTES=6",
+        "NIC_SERVICE_LEVEL=16",
+        "ROCE_VERSION=1",
         "NUM_ITERATIONS=many",
         "NUM_SUBITERATIONS=0",
         "NUM_WARMUPS=-1",
@@ -34,16 +38,17 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         );
     }
     assert_fails(&amd(), "MEM_TYPE=7 a2a", 2, "MEM_TYPE cannot be '7'");
-    assert_fails(&amd(), &format!("OMPI_COMM_WORLD_SIZE=2 {COPY}"), 1, "2 ranks");
 }
 
 #[test]
 fn what_has_no_effect_is_warned_of_beside_the_output() {
-    let finished =
-        run(&amd(), &format!("USE_FINE_GRAIN=1 A2A_LOCAL=1 USE_HSA_DMA=0 STRIDE= {COPY}"));
+    let finished = run(
+        &amd(),
+        &format!("USE_FINE_GRAIN=1 A2A_LOCAL=1 USE_HSA_DMA=0 IB_GID_INDEX=3 STRIDE= {COPY}"),
+    );
     let finished = finished.exits(0);
     let named: Vec<_> = finished.stderr.lines().filter_map(|line| line.split(' ').nth(1)).collect();
-    assert_eq!(named, ["A2A_LOCAL", "USE_FINE_GRAIN"]);
+    assert_eq!(named, ["A2A_LOCAL", "USE_FINE_GRAIN", "IB_GID_INDEX"]);
     assert!(!finished.stdout.contains("[WARN]"), "{}", finished.stdout);
 }
 

@@ -4,9 +4,10 @@ use super::cluster::{Cluster, Results};
 use super::console::Console;
 use super::figures::Measured;
 use super::journal::{Journal, advanced_line};
-use super::options::{Defaults, Options, WORD_BYTES};
+use super::options::{Defaults, NIC_VARIABLES, Options, WORD_BYTES};
 use super::variables::Variables;
 use super::{results, warnings};
+use crate::backends::verbs;
 use crate::engine::Settings;
 use crate::error::{Error, Result};
 use crate::plan::{Test, Transfer};
@@ -33,7 +34,7 @@ impl Runs<'_> {
         if let Some(dump) = self.dump {
             dump.write(&advanced_line(&test.transfers))?;
         }
-        Measured::new(test.transfers, self.results.next().ok_or_else(missing)?)
+        Measured::new(test.transfers, self.results.next().ok_or_else(missing)??)
     }
 }
 
@@ -94,8 +95,19 @@ impl<'a> Bench<'a> {
         }
         // A seed of its own for each batch, so that none sends the data of another.
         let settings = Settings { seed: fastrand::u32(..), ..settings };
-        let results = (self.cluster.runner)(settings, &tests)?;
+        let results = (self.cluster.runner)(settings, &self.nics_for(&tests), &tests)?;
         Ok(Runs { tests: tests.into_iter(), results, dump: self.dump.as_ref() })
+    }
+
+    /// The runner refuses NIC settings that have no effect, where TransferBench lets them be.
+    fn nics_for(&self, tests: &[Test]) -> verbs::Options {
+        if tests.iter().flat_map(|test| &test.transfers).any(|t| t.route.mover.kind.is_nic()) {
+            return self.options.nics.clone();
+        }
+        for name in NIC_VARIABLES.into_iter().filter(|name| self.variables.is_set(name)) {
+            self.console.remark(&format!("{name} has no effect on tests without a NIC"));
+        }
+        verbs::Options::default()
     }
 
     pub(super) fn measure_all(&self, tests: Vec<Test>) -> Result<Vec<Measured>> {

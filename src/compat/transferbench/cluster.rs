@@ -1,12 +1,14 @@
 //! The ranks' devices, and the one way by which tests reach the runner.
 
+use std::rc::Rc;
 use std::time::Duration;
 
+use super::company::Company;
+use crate::backends::verbs;
 use crate::engine::Settings;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::plan::language::Inventory;
 use crate::plan::{Location, Mover, MoverKind, Route, Test};
-use crate::ranks::RankOptions;
 use crate::report;
 use crate::runner::{Session, Size};
 use crate::system::{Gpu, System, Vendor};
@@ -17,8 +19,8 @@ const SLOWEST_BYTES_PER_SECOND: u64 = 100_000_000;
 const LONGEST_EXTRA_SECONDS: u64 = 24 * 3600;
 
 /// Each test's result. A test runs only when its result is asked for.
-pub(super) type Results = Box<dyn Iterator<Item = report::Test>>;
-type Runner = Box<dyn Fn(Settings, &[Test]) -> Result<Results>>;
+pub(super) type Results = Box<dyn Iterator<Item = Result<report::Test>>>;
+type Runner = Box<dyn Fn(Settings, &verbs::Options, &[Test]) -> Result<Results>>;
 
 pub(super) struct Cluster {
     /// Each rank's snapshot. There is at least one.
@@ -26,15 +28,18 @@ pub(super) struct Cluster {
     pub inventory: Inventory,
     /// Checks all the tests before any runs.
     pub runner: Runner,
+    pub uses_mpi: bool,
 }
 
 impl Cluster {
     /// The hardware queues stay as the user has set them, as they do under TransferBench.
-    pub(super) fn discover() -> Self {
-        let systems = vec![System::discover()];
-        let (inventory, own) = (Inventory::of(&systems), systems[0].clone());
-        let runner = Box::new(move |settings, tests: &[Test]| run(own.clone(), settings, tests));
-        Self { systems, inventory, runner }
+    pub(super) fn new(systems: Vec<System>, company: Option<Rc<Company>>) -> Self {
+        let (inventory, all) = (Inventory::of(&systems), systems.clone());
+        let uses_mpi = company.as_ref().is_some_and(|company| company.uses_mpi());
+        let runner = Box::new(move |settings, nics: &verbs::Options, tests: &[Test]| {
+            run(&all, company.clone(), settings, nics, tests)
+        });
+        Self { systems, inventory, runner, uses_mpi }
     }
 
     pub(super) fn ranks(&self) -> u32 {
@@ -94,11 +99,13 @@ pub(super) fn mover_at(kind: MoverKind, memory: Location) -> Mover {
 }
 
 /// Every measurement of every command goes through here.
-fn run(system: System, mut settings: Settings, tests: &[Test]) -> Result<Results> {
-    if let Some(launcher) = RankOptions::default().launcher().filter(|launcher| launcher.size > 1) {
-        let (name, size) = (launcher.name, launcher.size);
-        return Err(Error::input(format!("{name} started {size} ranks, but transfers run on one")));
-    }
+fn run(
+    systems: &[System],
+    company: Option<Rc<Company>>,
+    mut settings: Settings,
+    nics: &verbs::Options,
+    tests: &[Test],
+) -> Result<Results> {
     let bytes = |test: &Test| {
         let each = test.transfers.iter().map(|t| t.bytes.saturating_mul(t.tuning.passes().into()));
         each.fold(0, u64::saturating_add)
@@ -109,7 +116,12 @@ fn run(system: System, mut settings: Settings, tests: &[Test]) -> Result<Results
 
     // The transfers have their sizes already, and thresholds rely on their never being lowered.
     let size = Size::Given(SizeRange { first: most, last: most });
+    if let Some(company) = company {
+        return company.run(systems, (settings, size), nics, tests);
+    }
+    let system = systems[0].clone();
     let mut session = Session::plan("as", system, settings, size, &|_, _| Ok(tests.to_vec()))?;
+    session.use_nics(nics)?;
     // One at a time, so that each is printed as it ends and the first failure stops the rest.
     let results = std::mem::take(&mut session.tests).into_iter().flat_map(move |test| {
         session.tests = vec![test];
@@ -117,5 +129,5 @@ fn run(system: System, mut settings: Settings, tests: &[Test]) -> Result<Results
         session.settings.seed = session.settings.seed.wrapping_add(1);
         session.run(&mut |_, _| {}).tests
     });
-    Ok(Box::new(results))
+    Ok(Box::new(results.map(Ok)))
 }

@@ -8,16 +8,25 @@ use crate::error::{Error, Result};
 use crate::text::printable;
 
 /// The core's messages name flags, where these users know variables.
-const TRANSLATIONS: [(&str, &str); 9] = [
+const TRANSLATIONS: [(&str, &str); 18] = [
     ("; if it is only slow, raise --timeout", ""),
+    (" (--timeout)", ""),
     ("--block-size", "GFX_BLOCK_SIZE"),
     ("--cu-mask", "CU_MASK"),
+    ("--gid-index", "IB_GID_INDEX"),
+    ("--iterations", "NUM_ITERATIONS"),
     ("--local-gpu", "LOCAL_IDX"),
+    ("--nic-chunk", "NIC_CHUNK_BYTES"),
+    ("--nic-port", "IB_PORT_NUMBER"),
     ("--offset", "BYTE_OFFSET"),
     ("--pattern", "FILL_PATTERN or FILL_COMPRESS"),
+    ("--relaxed-ordering", "NIC_RELAX_ORDER"),
     ("--remote-gpu", "REMOTE_IDX"),
     ("--size", "SIZE"),
     ("--unroll", "GFX_UNROLL"),
+    ("--traffic-class", "NIC_TRAFFIC_CLASS"),
+    ("--verify", "ALWAYS_VALIDATE"),
+    ("--warmups", "NUM_WARMUPS"),
 ];
 
 type Sink = Box<dyn Fn(&str) -> Result<()>>;
@@ -25,11 +34,24 @@ type Sink = Box<dyn Fn(&str) -> Result<()>>;
 pub(super) struct Console {
     output: Sink,
     remarked: RefCell<HashSet<String>>,
+    complaint: RefCell<String>,
+    is_silent: bool,
 }
 
 impl Console {
     pub(super) fn new(output: impl Fn(&str) -> Result<()> + 'static) -> Self {
-        Self { output: Box::new(output), remarked: RefCell::default() }
+        let (remarked, complaint) = Default::default();
+        Self { output: Box::new(output), remarked, complaint, is_silent: false }
+    }
+
+    /// For a rank that leaves the printing to another.
+    pub(super) fn silent() -> Self {
+        Self { is_silent: true, ..Self::new(|_| Ok(())) }
+    }
+
+    /// The latest error, or nothing.
+    pub(super) fn complaint(&self) -> String {
+        self.complaint.borrow().clone()
     }
 
     pub(super) fn print(&self, text: impl AsRef<str>) -> Result<()> {
@@ -45,7 +67,9 @@ impl Console {
 
     /// A line on standard error, which may be closed.
     pub(super) fn aside(&self, text: &str) {
-        let _ = writeln!(std::io::stderr(), "{}", printable(text));
+        if !self.is_silent {
+            let _ = writeln!(std::io::stderr(), "{}", printable(text));
+        }
     }
 
     pub(super) fn complain(&self, error: &Error) {
@@ -56,6 +80,7 @@ impl Console {
             false => format!("[ERROR] {}\n", printable(line)),
         };
         let text: String = message.lines().map(line).collect();
+        self.complaint.replace(message);
         if self.print(&text).is_err() {
             let _ = std::io::stderr().write_all(text.as_bytes());
         }

@@ -179,7 +179,11 @@ impl Measured {
 /// Tells of the first damaged buffer in the first damaged iteration.
 fn mismatch(number: usize, transfer: &Transfer, faults: &[Fault]) -> String {
     let Some(first) = faults.first() else { return format!("Transfer {number}: Mismatch") };
-    let is_named = |at: &&Location| Some(at.to_string()) == first.location;
+    // A fault's rank, if it names one, is in the engine's numbers.
+    let is_named = |at: &&Location| {
+        let within_rank = Location { rank: 0, ..**at }.to_string();
+        first.location.as_ref().is_some_and(|name| name.ends_with(&within_rank))
+    };
     let place = match transfer.destinations().enumerate().find(|(_, at)| is_named(at)) {
         Some((position, at)) => format!("destination {position} on rank {}", at.rank),
         None => format!("source on rank {}", transfer.route.mover.rank),

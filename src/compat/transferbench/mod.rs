@@ -5,6 +5,7 @@
 
 mod bench;
 mod cluster;
+mod company;
 mod console;
 mod figures;
 mod help;
@@ -22,9 +23,11 @@ mod variables;
 mod warnings;
 
 use std::path::Path;
+use std::rc::Rc;
 
 use self::bench::Bench;
 use self::cluster::Cluster;
+use self::company::Company;
 use self::console::Console;
 use self::lines::Lines;
 use self::options::{Defaults, WORD_BYTES};
@@ -32,6 +35,7 @@ use self::variables::Variables;
 use crate::error::{Error, Result};
 use crate::plan::language::MAX_FILE_BYTES;
 use crate::report::Status;
+use crate::system::System;
 use crate::units::parse_size;
 
 /// The release whose surface this follows.
@@ -42,8 +46,21 @@ const FAILURE: u8 = 1;
 /// Takes the arguments after the program's name, and returns the exit status.
 pub(super) fn main(arguments: &[String]) -> u8 {
     let look_up = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into());
-    let console = Console::new(crate::cli::output::print);
-    respond(arguments, &Cluster::discover(), &Variables::new(look_up), &console)
+    let (variables, console) = (Variables::new(look_up), Console::new(crate::cli::output::print));
+    let is_fixed = arguments.first().is_some_and(|command| fixed_text(command).is_some());
+    let (company, systems) = match if is_fixed { Ok(None) } else { Company::join(&variables) } {
+        Ok(Some((company, systems))) => (Some(Rc::new(company)), systems),
+        Ok(None) => (None, vec![System::discover()]),
+        Err(Error::Interrupted) => return Status::Interrupted.exit_status(),
+        Err(error) => {
+            console.complain(&error);
+            return FAILURE;
+        }
+    };
+    let prints = company.as_ref().is_none_or(|company| company.prints());
+    let console = if prints { console } else { Console::silent() };
+    let status = respond(arguments, &Cluster::new(systems, company.clone()), &variables, &console);
+    company.map_or(status, |company| company.leave(status, &console))
 }
 
 fn respond(
@@ -97,7 +114,11 @@ fn fixed_text(command: &str) -> Option<String> {
 }
 
 fn banner(cluster: &Cluster) -> String {
-    let mode = if cluster.ranks() > 1 { "Multi-node via sockets" } else { "Single-node mode" };
+    let mode = match cluster.ranks() {
+        1 => "Single-node mode",
+        _ if cluster.uses_mpi => "Multi-node via MPI",
+        _ => "Multi-node via sockets",
+    };
     let (own, rule) = (env!("CARGO_PKG_VERSION"), "=".repeat(109));
     format!(
         "TransferBench v{VERSION} (busmark:{own}) (No extra feature support) ({mode})\n{rule}\n"

@@ -10,6 +10,7 @@ use std::rc::Rc;
 use super::cluster::{Cluster, Results};
 use super::console::Console;
 use super::variables::Variables;
+use crate::backends::verbs;
 use crate::engine::Settings;
 use crate::plan::language::Inventory;
 use crate::plan::presets::tests::node;
@@ -40,14 +41,17 @@ struct Outcome {
     text: String,
     /// What reached the runner.
     batches: Vec<(Settings, Vec<Test>)>,
+    nics: verbs::Options,
 }
 
 /// `command` is as typed in a shell, but without quotes: assignments, then arguments.
 fn run(systems: Vec<System>, command: &str, measure: Measure) -> Outcome {
     let (text, batches) = (Rc::new(RefCell::new(String::new())), Rc::new(RefCell::new(Vec::new())));
-    let (sink, log) = (text.clone(), batches.clone());
-    let runner = Box::new(move |settings, tests: &[Test]| {
+    let nics = Rc::new(RefCell::default());
+    let (sink, log, latest) = (text.clone(), batches.clone(), nics.clone());
+    let runner = Box::new(move |settings, nics: &verbs::Options, tests: &[Test]| {
         log.borrow_mut().push((settings, tests.to_vec()));
+        latest.replace(nics.clone());
         let result = |test: &Test| {
             let mut result = report::Test { status: Status::Pass, ..test.listing() };
             test.transfers.iter().zip(&mut result.transfers).for_each(|(t, r)| measure(t, r));
@@ -56,9 +60,9 @@ fn run(systems: Vec<System>, command: &str, measure: Measure) -> Outcome {
             }
             result
         };
-        Ok(Box::new(tests.iter().map(result).collect::<Vec<_>>().into_iter()) as Results)
+        Ok(Box::new(tests.iter().map(result).map(Ok).collect::<Vec<_>>().into_iter()) as Results)
     });
-    let cluster = Cluster { inventory: Inventory::of(&systems), systems, runner };
+    let cluster = Cluster { inventory: Inventory::of(&systems), systems, runner, uses_mpi: false };
     let (assignments, arguments): (Vec<_>, Vec<_>) =
         command.split(' ').map(String::from).partition(|word| word.contains('='));
     let variables = Variables::new(|name| {
@@ -69,7 +73,7 @@ fn run(systems: Vec<System>, command: &str, measure: Measure) -> Outcome {
         Ok(())
     });
     let status = super::respond(&arguments, &cluster, &variables, &console);
-    Outcome { status, text: text.take(), batches: batches.take() }
+    Outcome { status, text: text.take(), batches: batches.take(), nics: nics.take() }
 }
 
 impl Outcome {

@@ -98,3 +98,16 @@ fn ranks_with_different_nics_are_refused() {
     run(hosts, "nicrings", one_slow_sender)
         .shows(2, &["[ERROR] rank 1 has other active NICs than rank 0"]);
 }
+
+#[test]
+fn nic_variables_reach_the_runner() {
+    let command = "IB_GID_INDEX=3 IB_PORT_NUMBER=2 NIC_CHUNK_BYTES=4K NIC_RELAX_ORDER=0 \
+                   NIC_SERVICE_LEVEL=5 NIC_TRAFFIC_CLASS=96 nicrings";
+    let given = run(hosts(2), command, one_slow_sender).nics.listing();
+    let given: Vec<_> = given.iter().map(|(flag, value)| format!("{flag}={value}")).collect();
+    assert_eq!(
+        given.join(" "),
+        "gid-index=3 nic-chunk=4096 nic-port=2 relaxed-ordering=off service-level=5 traffic-class=96"
+    );
+    assert_eq!(run(hosts(2), "IB_GID_INDEX=-1 nicrings", one_slow_sender).nics.given(), None);
+}

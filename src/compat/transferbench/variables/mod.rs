@@ -52,6 +52,10 @@ impl Variables {
         }
     }
 
+    pub(super) fn is_set(&self, name: &str) -> bool {
+        self.set.contains_key(name)
+    }
+
     /// Records the value in force, for the listing.
     pub(super) fn record(&self, name: &'static str, value: impl ToString) {
         self.remember(name, Reading::One(value.to_string()));

@@ -15,9 +15,8 @@ pub(super) enum Rule {
 /// The name, the rule, and what the variable does or why it cannot.
 pub(super) type Row = (&'static str, Rule, &'static str);
 
-const NO_NIC_SETTINGS: &str = "NIC settings cannot be chosen";
+const BY_GID: &str = "Choose the address with IB_GID_INDEX";
 const NO_STORAGE: &str = "Storage is not supported";
-const ONE_RANK: &str = "Transfers run on one rank";
 const FIXED_TDM: &str = "Executor T picks its own launch";
 const FIXED_FLAG: &str = "A ping-pong's flag stays in one place";
 const RETIRED: &str = "TransferBench no longer reads it";
@@ -155,21 +154,21 @@ const OTHER: &[Row] = &[
     ("TDM_BLOCK_SIZE", Only("256"), FIXED_TDM),
     ("TDM_LDS_BYTES", Only("0"), FIXED_TDM),
     ("XCC_PREF_TABLE", Only(""), "An XCC cannot be chosen"),
-    ("IB_GID_INDEX", Only("-1"), NO_NIC_SETTINGS),
-    ("IB_PORT_NUMBER", Only("1"), NO_NIC_SETTINGS),
-    ("IP_ADDRESS_FAMILY", Only("4"), NO_NIC_SETTINGS),
-    ("NIC_CHUNK_BYTES", Only("1073741824"), NO_NIC_SETTINGS),
-    ("NIC_CQ_POLL_BATCH", Only("4"), NO_NIC_SETTINGS),
-    ("NIC_RELAX_ORDER", Only("1"), NO_NIC_SETTINGS),
-    ("NIC_SERVICE_LEVEL", Only("0"), NO_NIC_SETTINGS),
-    ("NIC_TRAFFIC_CLASS", Only("0"), NO_NIC_SETTINGS),
-    ("ROCE_VERSION", Only("2"), NO_NIC_SETTINGS),
+    ("IB_GID_INDEX", Honoured, "Entry of each port's GID table (-1 is the most routable)"),
+    ("IB_PORT_NUMBER", Honoured, "Port of each NIC"),
+    ("IP_ADDRESS_FAMILY", Only("4"), BY_GID),
+    ("NIC_CHUNK_BYTES", Honoured, "Bytes in one RDMA request"),
+    ("NIC_CQ_POLL_BATCH", Only("4"), "The NIC executor picks its own batch"),
+    ("NIC_RELAX_ORDER", Honoured, "PCIe may reorder a NIC's accesses"),
+    ("NIC_SERVICE_LEVEL", Honoured, "Service level of the packets"),
+    ("NIC_TRAFFIC_CLASS", Honoured, "Traffic class of the packets"),
+    ("ROCE_VERSION", Only("2"), BY_GID),
     ("TB_NIC_FILTER", Only(""), "All NICs are numbered"),
-    ("TB_NUM_RANKS", Only("1"), ONE_RANK),
-    ("TB_RANK", Only("0"), ONE_RANK),
-    ("TB_MASTER_ADDR", Idle(""), ONE_RANK),
-    ("TB_MASTER_IFACE", Idle(""), ONE_RANK),
-    ("TB_MASTER_PORT", Idle("29500"), ONE_RANK),
+    ("TB_NUM_RANKS", Honoured, "Ranks that meet over sockets"),
+    ("TB_RANK", Honoured, "This rank among them"),
+    ("TB_MASTER_ADDR", Honoured, "Where rank 0 listens"),
+    ("TB_MASTER_IFACE", Honoured, "Interface that rank 0 listens on without TB_MASTER_ADDR"),
+    ("TB_MASTER_PORT", Honoured, "Port that rank 0 listens on"),
     ("TB_FORCE_SINGLE_POD", Idle("0"), "A GPU cannot reach memory on another rank"),
     ("TB_SEND_USLEEP", Idle("0"), "Ranks need no pause between messages"),
     ("TB_SINGLE_LOG", Idle("0"), "There is no log"),

@@ -1,0 +1,265 @@
+//! The other ranks: meeting them, running tests with them, and ending as they do.
+
+use std::cell::OnceCell;
+use std::ffi::CStr;
+use std::net::Ipv4Addr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::FAILURE;
+use super::cluster::Results;
+use super::console::Console;
+use super::variables::Variables;
+use crate::backends::verbs;
+use crate::engine::Settings;
+use crate::error::{Error, Result};
+use crate::plan::{Part, Route, Share, Test, Transfer};
+use crate::ranks::{RankOptions, Ranks};
+use crate::report::{self, Status};
+use crate::runner::Size;
+use crate::runner::cluster::{ClusterSession, Intent};
+use crate::system::System;
+
+const MAX_RANKS: u32 = 512;
+/// TransferBench's ranks try for 50 seconds.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A rank's exit status and its error, once it has no more to run.
+type Ending = Option<(u8, String)>;
+
+pub(super) struct Company {
+    ranks: Ranks,
+    /// By the rank that the user named, the engine's number for it: its place in the order of
+    /// arrival.
+    places: Vec<u32>,
+    /// Set once another rank has ended before this one.
+    deserted: OnceCell<Error>,
+}
+
+impl Company {
+    /// With the snapshots, in the user's order. `None` if this process is the only rank.
+    pub(super) fn join(variables: &Variables) -> Result<Option<(Self, Vec<System>)>> {
+        let count = variables.number("TB_NUM_RANKS", 1, 0..=MAX_RANKS)?;
+        let named = (count > 1).then(|| variables.number("TB_RANK", 0, 0..=count - 1));
+        let named = named.transpose()?;
+        let mut options = RankOptions::default();
+        match named {
+            Some(0) => {
+                (options.listen, options.ranks) = (Some(address(variables, 0)?), Some(count));
+            }
+            Some(rank) => options.connect = Some(address(variables, rank)?),
+            None if options.launcher().is_some_and(|launcher| launcher.size > 1) => {}
+            None => return Ok(None),
+        }
+        let ranks = options.join(1, PATIENCE)?;
+        let claim = named.map_or((ranks.rank(), ranks.size()), |rank| (rank, count));
+        let meet = || {
+            let places = places(&ranks.all_gather(&claim)?)?;
+            let all = ranks.all_gather(&System::discover())?;
+            let systems = places.iter().map(|&place| all[place as usize].clone()).collect();
+            Ok((Self { ranks: ranks.clone(), places, deserted: OnceCell::new() }, systems))
+        };
+        meet().map(Some).inspect_err(|error: &Error| drop(ranks.clone().leave(Err(error.clone()))))
+    }
+
+    pub(super) fn uses_mpi(&self) -> bool {
+        self.ranks.mpi().is_some()
+    }
+
+    /// With sockets every rank prints, and with MPI only the first.
+    pub(super) fn prints(&self) -> bool {
+        self.ranks.has_own_terminal()
+    }
+
+    /// The user's number for the rank at this place.
+    fn name(&self, place: u32) -> usize {
+        self.places.iter().position(|&own| own == place).unwrap_or_default()
+    }
+
+    /// Goes before an error of the engine, which counts the ranks as they arrived.
+    fn explain(&self, error: Error) -> Error {
+        if self.places.is_sorted() {
+            return error;
+        }
+        let names: Vec<_> = (0..self.ranks.size()).map(|at| self.name(at).to_string()).collect();
+        error.within(format_args!("counting ranks from 0 in the order TB_RANK={}", names.join(",")))
+    }
+
+    /// The test in the engine's numbers.
+    fn renumbered(&self, test: &Test) -> Result<Test> {
+        let mut test = test.clone();
+        for Transfer { route, pong, .. } in &mut test.transfers {
+            for route in [route].into_iter().chain(pong.iter_mut().map(|pong| &mut pong.route)) {
+                let ends = route.sources.iter_mut().chain(&mut route.destinations);
+                for rank in ends.map(|at| &mut at.rank).chain([&mut route.mover.rank]) {
+                    let absent = || Error::input(format!("there is no rank {rank}"));
+                    *rank = *self.places.get(*rank as usize).ok_or_else(absent)?;
+                }
+            }
+        }
+        Ok(test)
+    }
+
+    /// Fails if another rank has ended: its call to [`Self::leave`] answers this one.
+    fn call_roll(&self) -> Result<()> {
+        if self.deserted.get().is_none() {
+            let all = self.ranks.all_gather::<Ending>(&None).map_err(|e| self.explain(e))?;
+            if let Some((place, ending)) = (0..).zip(all).find_map(|(at, one)| Some((at, one?))) {
+                self.deserted.get_or_init(|| self.desertion(place, ending));
+            }
+        }
+        self.deserted.get().cloned().map_or(Ok(()), Err)
+    }
+
+    fn desertion(&self, place: u32, (status, why): (u8, String)) -> Error {
+        let rank = self.name(place);
+        match why.as_str() {
+            _ if status == Status::Interrupted.exit_status() => Error::Interrupted,
+            "" => Error::failed(format!("rank {rank} has ended with status {status}")),
+            why => Error::failed(format!("rank {rank} has ended: {why}")),
+        }
+    }
+
+    /// `systems` are in the user's order. Every rank gets every result.
+    pub(super) fn run(
+        self: Rc<Self>,
+        systems: &[System],
+        (settings, size): (Settings, Size),
+        nics: &verbs::Options,
+        tests: &[Test],
+    ) -> Result<Results> {
+        let tests: Vec<_> = tests.iter().map(|t| self.renumbered(t)).collect::<Result<_>>()?;
+        self.call_roll()?;
+        // Each rank prints from its own plan, so all of it has to be the same.
+        let mut checksum = crc32fast::Hasher::new();
+        tests.iter().for_each(|test| checksum.update(format!("{:?}", test.transfers).as_bytes()));
+        let ranks = self.ranks.with_timeout(settings.timeout);
+        let intent = Intent {
+            command: "transfers",
+            subject: &format!("with checksum {:08x}", checksum.finalize()),
+            settings,
+            has_given_seed: false,
+            dry_run: false,
+            size,
+            nics,
+            planner: &|_, rank, _| {
+                let shares = tests.iter().map(|test| share(test, rank)).collect();
+                Ok(Part { shares, ..Part::default() })
+            },
+        };
+        let own = systems[self.name(ranks.rank())].clone();
+        let mut session = ClusterSession::plan(intent, own, &ranks).map_err(|e| self.explain(e))?;
+        let shares = std::mem::take(&mut session.part.shares);
+        Ok(Box::new(shares.into_iter().map(move |share| {
+            // No test may send the data of the one before.
+            session.settings.seed = session.settings.seed.wrapping_add(1);
+            self.call_roll()?;
+            measure(&session, &share).map_err(|error| self.explain(error))
+        })))
+    }
+
+    /// Returns the worst exit status of all ranks. Under MPI it may end the process instead.
+    pub(super) fn leave(&self, own: u8, console: &Console) -> u8 {
+        let mut status = own;
+        if self.deserted.get().is_none() {
+            let trouble = match self.ranks.all_gather(&Some((own, console.complaint()))) {
+                Ok(all) => {
+                    let going_on = || (FAILURE, "it had more tests to run".into());
+                    let endings = (0..).zip(all.into_iter().map(|e| e.unwrap_or_else(going_on)));
+                    let worst = endings.max_by_key(|(_, ending)| ending.0);
+                    worst.map(|(place, ending)| (ending.0, self.desertion(place, ending)))
+                }
+                Err(error) => Some((FAILURE, self.explain(error))),
+            };
+            if let Some((theirs @ 1.., error)) = trouble.filter(|_| own == 0) {
+                console.complain(&error);
+                status = theirs;
+            }
+        }
+        // The statuses are settled. This only closes the connections, or aborts under MPI.
+        let _ = self.ranks.clone().leave(match status {
+            0 => Ok(Status::Pass),
+            _ if self.ranks.stands_in_for_root() => Err(Error::failed(console.complaint())),
+            _ => Ok(Status::Fail),
+        });
+        status
+    }
+}
+
+fn share(test: &Test, rank: u32) -> Share {
+    let mut share = Share::new(rank, test);
+    for transfer in &test.transfers {
+        let concerns = transfer.routes().flat_map(Route::ranks).any(|other| other == rank);
+        let route = &transfer.route;
+        share.count(route.sender(), route.mover.kind.is_nic(), concerns.then(|| transfer.clone()));
+    }
+    share
+}
+
+fn measure(session: &ClusterSession, share: &Share) -> Result<report::Test> {
+    let mut collector = session.collector(&session.hardware);
+    collector.measure(share, &mut |_| {})?;
+    let whole = session.ranks.broadcast(&collector.take_latest().1.unwrap_or_default())?;
+    match (whole.status, &whole.reason) {
+        (Status::Error, Some(reason)) => Err(Error::failed(reason)),
+        _ if whole.transfers.len() == share.total => Ok(whole),
+        (status, _) => Err(Error::failed(format!(
+            "{} transfers are too many to show with several ranks; the verdict is: {}",
+            share.total,
+            status.name()
+        ))),
+    }
+}
+
+/// `claims` holds each rank's `TB_RANK` and `TB_NUM_RANKS`, in the order of arrival.
+fn places(claims: &[(u32, u32)]) -> Result<Vec<u32>> {
+    let size = claims.len() as u32;
+    if let Some((rank, count)) = claims.iter().find(|claim| claim.1 != size) {
+        return Err(Error::input(format!(
+            "TB_NUM_RANKS is {count} on rank {rank} and {size} on rank 0"
+        )));
+    }
+    let place = |rank| {
+        let place = claims.iter().position(|claim| claim.0 == rank).map(|place| place as u32);
+        place.ok_or_else(|| Error::input(format!("no rank has TB_RANK={rank}, and two share one")))
+    };
+    (0..size).map(place).collect()
+}
+
+/// Where rank 0 listens.
+fn address(variables: &Variables, rank: u32) -> Result<String> {
+    let port = variables.number("TB_MASTER_PORT", 29500, 1..=u16::MAX.into())?;
+    let host = match variables.text("TB_MASTER_ADDR") {
+        Some(host) if host.contains(':') && !host.starts_with('[') => format!("[{host}]"),
+        Some(host) => host.into(),
+        None if rank > 0 => {
+            return Err(variables.refusal("TB_MASTER_ADDR", "it must name the host of rank 0"));
+        }
+        None => {
+            let absent = || variables.refusal("TB_MASTER_IFACE", "it has no IPv4 address");
+            let found = variables.text("TB_MASTER_IFACE").map(interface_address);
+            found.unwrap_or(Some(Ipv4Addr::UNSPECIFIED)).ok_or_else(absent)?.to_string()
+        }
+    };
+    Ok(format!("{host}:{port}"))
+}
+
+fn interface_address(name: &str) -> Option<Ipv4Addr> {
+    let mut list = std::ptr::null_mut();
+    // SAFETY: the list is read only until it is freed, and an address of this family is a
+    // `sockaddr_in`.
+    unsafe {
+        if libc::getifaddrs(&mut list) != 0 {
+            return None;
+        }
+        let found = std::iter::successors(list.as_ref(), |entry| entry.ifa_next.as_ref())
+            .filter(|entry| CStr::from_ptr(entry.ifa_name).to_bytes() == name.as_bytes())
+            .filter(|e| {
+                e.ifa_addr.as_ref().is_some_and(|a| i32::from(a.sa_family) == libc::AF_INET)
+            })
+            .map(|entry| entry.ifa_addr.cast::<libc::sockaddr_in>().read_unaligned())
+            .next();
+        libc::freeifaddrs(list);
+        found.map(|address| u32::from_be(address.sin_addr.s_addr).into())
+    }
+}

@@ -1,7 +1,6 @@
 //! Several ranks, joined by sockets on loopback or by MPI.
 
 use std::net::TcpListener;
-use std::process::Command;
 use std::time::Duration;
 
 use harness::Finished;
@@ -103,25 +102,4 @@ fn a_rank_without_a_place_is_refused() {
     ] {
         assert_fails(&amd(), &format!("TB_NUM_RANKS=2 {assignment} {COPIES}"), 1, words);
     }
-}
-
-#[test]
-#[ignore = "needs Open MPI"]
-fn under_mpi_only_the_first_rank_prints() {
-    let inner = command(&format!("{BRIEF} {COPIES}"));
-    let mut launch = Command::new("mpirun");
-    launch.args([
-        "--allow-run-as-root",
-        "--oversubscribe",
-        "--mca",
-        "btl",
-        "self,vader",
-        "-np",
-        "2",
-    ]);
-    launch.arg(inner.get_program()).args(inner.get_args());
-    launch.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    let text = harness::run(at_rate(10.0).apply_to(&mut launch)).exits(0).stdout;
-    assert_eq!(text.matches("(Multi-node via MPI)").count(), 1, "{text}");
-    assert_near(&row(&text, "Transfer 1")[..1], &[10.0]);
 }

@@ -87,7 +87,12 @@ pub(crate) trait Transport {
         Ok(())
     }
 
-    /// Announces each receive ahead of its message, in order. At most two are outstanding.
+    /// How many receives it wants announced beyond the one that is awaited.
+    fn receives_ahead(&self) -> usize {
+        1
+    }
+
+    /// Announces each receive ahead of its message, in order.
     unsafe fn expect(&mut self, _into: Span) -> Moved {
         Ok(())
     }

@@ -155,6 +155,11 @@ impl Transport for Rdma {
         Ok(())
     }
 
+    /// A send that finds no receive posted is refused, and tried again only after a pause.
+    fn receives_ahead(&self) -> usize {
+        (self.channel.capacity.receives as usize / 4).max(1)
+    }
+
     unsafe fn expect(&mut self, into: Span) -> Moved {
         for start in self.pieces(into).filter(|_| !self.writes) {
             let (_, local) = self.locate(1, into, start)?;

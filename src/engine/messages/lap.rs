@@ -12,6 +12,8 @@ pub(super) struct Lap<'a> {
     transport: &'a mut dyn Transport,
     outgoing: &'a [Span],
     incoming: &'a [Span],
+    /// Receives announced beyond the one that is awaited.
+    ahead: usize,
     pub sent: usize,
     pub received: usize,
     /// The slots whose message was longer than it should be.
@@ -26,7 +28,8 @@ impl<'a> Lap<'a> {
         outgoing: &'a [Span],
         incoming: &'a [Span],
     ) -> Self {
-        Self { transport, outgoing, incoming, sent: 0, received: 0, too_long: Vec::new() }
+        let ahead = transport.receives_ahead();
+        Self { transport, outgoing, incoming, ahead, sent: 0, received: 0, too_long: Vec::new() }
     }
 
     /// The side that keeps the time. `answered` is called at the start and after each round trip.
@@ -35,7 +38,7 @@ impl<'a> Lap<'a> {
         mode: Mode,
         mut answered: impl FnMut(),
     ) -> Result<Duration, Halt> {
-        self.expect(0)?;
+        (0..self.ahead).try_for_each(|slot| self.expect(slot))?;
         // Asking first leaves both sides awake and waiting, whichever was slower to prepare.
         self.transport.signal()?;
         self.transport.await_signal()?;
@@ -64,7 +67,7 @@ impl<'a> Lap<'a> {
     }
 
     pub(super) fn follow(&mut self, mode: Mode) -> Moved {
-        self.expect(0)?;
+        (0..self.ahead).try_for_each(|slot| self.expect(slot))?;
         self.transport.await_signal()?;
         self.transport.signal()?;
         match mode {
@@ -103,7 +106,7 @@ impl<'a> Lap<'a> {
 
     #[inline(always)]
     fn receive(&mut self) -> Moved {
-        self.expect(self.received + 1)?;
+        self.expect(self.received + self.ahead)?;
         // SAFETY: as in `expect`.
         let moved = unsafe { self.transport.receive(self.incoming[self.received]) };
         self.count_arrival(moved)
@@ -111,7 +114,7 @@ impl<'a> Lap<'a> {
 
     #[inline(always)]
     fn exchange(&mut self) -> Moved {
-        self.expect(self.received + 1)?;
+        self.expect(self.received + self.ahead)?;
         let (from, into) = (self.outgoing[self.sent], self.incoming[self.received]);
         // SAFETY: as in `expect`.
         let moved = unsafe { self.transport.exchange(from, into) };

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::backends::transport::KINDS;
 use crate::report::{Experiment, FaultKind, MpiLibrary, Report};
 
 #[derive(Clone)]
@@ -44,10 +45,8 @@ impl<'a> Rerun<'a> {
 
     /// Leaves out the flags that the transport would refuse.
     fn through(mut self, transport: &str) -> Self {
-        for (flag, owner) in [("socket-buffer", "tcp"), ("mpi-form", "mpi")] {
-            if transport != owner {
-                self.flags.remove(flag);
-            }
+        for other in KINDS.iter().filter(|kind| kind.name != transport) {
+            self.flags.retain(|flag, _| !other.flags.contains(&flag.as_str()));
         }
         self.flags.insert("transport".into(), transport.into());
         self

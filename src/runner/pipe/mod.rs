@@ -68,7 +68,10 @@ impl Session {
     pub(crate) fn convene(&mut self, ranks: &Ranks) -> Result<Journal> {
         check_ranks(ranks.size())?;
         let mut options = self.list(0).options;
-        options.remove("timeout");
+        // Hosts name and number their NICs differently.
+        for own in ["timeout", "nics", "nic-port", "gid-index"] {
+            options.remove(own);
+        }
         options
             .extend(self.has_given_seed.then(|| ("seed".into(), self.settings.seed.to_string())));
         ranks.compare_plans("pipe", &options)?;

@@ -1,4 +1,4 @@
-//! `busmark as NPmpi` and its siblings. Those with a launcher need Open MPI.
+//! The stand-ins that a launcher starts: NetPIPE, and TransferBench under MPI.
 
 #[allow(dead_code, reason = "only its launchers are used here")]
 #[path = "../pipe/rig.rs"]
@@ -112,8 +112,15 @@ fn bad_input_is_named() {
     }
 }
 
+fn transferbench_prints_on_the_first_rank_only() {
+    let mut command = launched(2, &[], "transferbench cmdline 64K 1 1 C0 C0 C0");
+    let text = harness::run(&mut command).exits(0).stdout;
+    assert_eq!(text.matches("(Multi-node via MPI)").count(), 1, "{text}");
+    assert_holds(&text, "R1C0");
+}
+
 fn main() {
     let mut all = harness::trials![true; nptcp_prints_netpipe_s_lines_and_table, fac2_doubles_and_bidir_counts_both_ways, npmemcpy_copies_reads_and_writes, bad_input_is_named];
-    all.extend(harness::trials![Mpi::Open.is_installed(); under_mpi_the_rate_is_that_of_all_ranks, a_damaged_message_is_counted_and_exits_3]);
+    all.extend(harness::trials![Mpi::Open.is_installed(); transferbench_prints_on_the_first_rank_only, under_mpi_the_rate_is_that_of_all_ranks, a_damaged_message_is_counted_and_exits_3]);
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), all).exit();
 }

@@ -13,6 +13,7 @@ crate::tests![
     a_message_longer_than_the_port_allows_goes_in_pieces,
     a_gid_that_is_absent_is_refused_with_those_present,
     too_low_a_memlock_limit_is_named,
+    check_measures_and_verifies_the_nic,
     a_failed_request_is_told_in_words_with_both_ends,
 ];
 
@@ -29,6 +30,7 @@ for form in send write; do
   done
   record $form-long $verbs --verbs-form $form --mode stream --size 8388611 --repeats 1 --buffers reuse
 done
+record check busmark check --size 64K $once
 record gid $verbs --gid-index 9
 record memlock prlimit --memlock=1048576 setpriv --bounding-set -ipc_lock $verbs --size 2M
 
@@ -109,4 +111,13 @@ fn too_low_a_memlock_limit_is_named() {
 fn a_failed_request_is_told_in_words_with_both_ends() {
     let ends = "the RDMA write by rank 0 (guest) on rxe0:1 to ";
     assert_fails_with("lost", &[ends, "of rank 0 (guest) on rxe0:1 failed: ", "completion status"]);
+}
+
+fn check_measures_and_verifies_the_nic() {
+    let report = BOOT.recorded("check").json();
+    let paths = report["check"]["paths"].as_array().unwrap();
+    let nic = paths.iter().find(|path| path["kind"] == "nic").unwrap();
+    assert_eq!([&nic["name"], &nic["verdict"]], ["rxe0", "pass"]);
+    let test = &report["tests"][nic["test"].as_u64().unwrap() as usize];
+    assert_eq!(test["transfers"][0]["checked_bytes"], 65_536);
 }

@@ -69,3 +69,11 @@ fn a_ping_pong_gives_a_latency_in_place_of_a_rate() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_copy_from_host_to_host_does_not_stall_the_gate() {
+    let report =
+        run(&mut busmark("run C0->D0->C0 G0->G0->G0 --size 4M --format json")).exits(0).json();
+    assert!(!note_codes(&report["tests"][0]).contains(&"ungated"), "{}", report["tests"][0]);
+}

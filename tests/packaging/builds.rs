@@ -1,7 +1,7 @@
 //! Each way to install busmark gives a binary that works outside the checkout.
 //!
-//! Only the tarball is an optimised build, so it alone proves the size. The others share one
-//! folder of unoptimised builds, to stay within minutes.
+//! They share one folder of unoptimised builds, to stay within minutes. The size of the optimised
+//! binary is held to its limit by `cargo xtask dist`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -70,7 +70,7 @@ fn assert_works_alone(start: &[&Path]) {
 }
 
 fn the_tarball_runs_on_glibc_2_17() {
-    let tarball = cargo("xtask dist", &[]).exits(0).stdout;
+    let tarball = cargo("xtask dist --debug", &[]).exits(0).stdout;
     let folder = tempfile::tempdir().unwrap();
     unpack(Path::new(tarball.trim()), folder.path());
     for file in ["man/man1/busmark.1", "bash-completion/completions/busmark", "doc/busmark/LICENSE"]
@@ -78,7 +78,6 @@ fn the_tarball_runs_on_glibc_2_17() {
         assert!(folder.path().join("share").join(file).is_file(), "{file}");
     }
     let binary = folder.path().join("bin/busmark");
-    assert!(fs::metadata(&binary).unwrap().len() < 15_000_000);
 
     let prefix = target().join("glibc-2.17");
     let old = prefix.join(format!("{}-conda-linux-gnu/sysroot/lib64", std::env::consts::ARCH));

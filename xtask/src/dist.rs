@@ -34,19 +34,26 @@ pub struct Arguments {
     /// Only check this binary's symbol versions, libraries and size
     #[arg(long, value_name = "BINARY", conflicts_with = "sysroot")]
     check: Option<PathBuf>,
+
+    /// Try the packaging quickly: build without optimising, and so leave the size unchecked
+    #[arg(long, conflicts_with = "check")]
+    debug: bool,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
     if let Some(binary) = arguments.check {
-        return check(&binary);
+        return check(&binary).and_then(|()| check_size(&binary));
     }
     let target = absolute(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))?;
     let sysroot = match arguments.sysroot {
         Some(sysroot) => absolute(sysroot)?,
         None => fetch_sysroot(&target.join("glibc-2.17"))?,
     };
-    let binary = build(&sysroot, &target)?;
+    let binary = build(&sysroot, &target, arguments.debug)?;
     check(&binary)?;
+    if !arguments.debug {
+        check_size(&binary)?;
+    }
     println!("{}", pack(&binary, &target.join("dist"))?.display());
     Ok(())
 }
@@ -73,7 +80,7 @@ fn fetch_sysroot(prefix: &Path) -> Result<PathBuf> {
 }
 
 /// Only the last link differs from an ordinary release build, whose work is reused.
-fn build(sysroot: &Path, target: &Path) -> Result<PathBuf> {
+fn build(sysroot: &Path, target: &Path, debug: bool) -> Result<PathBuf> {
     let root = sysroot.display();
     ensure!(sysroot.join("usr/lib64/Scrt1.o").exists(), "{root} has no usr/lib64/Scrt1.o");
     // gcc would otherwise prefer the host's start-up files and libraries to the sysroot's.
@@ -84,9 +91,17 @@ fn build(sysroot: &Path, target: &Path) -> Result<PathBuf> {
         "-Wl,--allow-shlib-undefined".into(),
     ];
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["rustc", "--release", "--bin", "busmark", "--target-dir"]).arg(target).arg("--");
+    // A folder of its own keeps an unoptimised build from replacing the one that tests run.
+    let (profile, target, binary) = if debug {
+        let quick = "--config profile.dev.opt-level=0 --config profile.dev.debug=false";
+        (quick, target.join("packaging"), "debug/busmark")
+    } else {
+        ("--release", target.into(), "release/busmark")
+    };
+    cargo.args(["rustc", "--bin", "busmark"]).args(profile.split(' '));
+    cargo.arg("--target-dir").arg(&target).arg("--");
     output(cargo.args(flags.map(|flag| format!("-Clink-arg={flag}"))))?;
-    Ok(target.join("release/busmark"))
+    Ok(target.join(binary))
 }
 
 fn check(binary: &Path) -> Result<()> {
@@ -108,9 +123,15 @@ fn check(binary: &Path) -> Result<()> {
     };
     let newest = versions.max_by_key(numbers).with_context(|| format!("{name} names no glibc"))?;
     ensure!(numbers(&newest)[..] <= GLIBC[..], "{name} needs glibc {newest}, newer than 2.17");
+    eprintln!("{name} needs glibc {newest} and only the C runtime");
+    Ok(())
+}
+
+fn check_size(binary: &Path) -> Result<()> {
+    let name = binary.display();
     let bytes = fs::metadata(binary)?.len();
     ensure!(bytes < MAX_BINARY_BYTES, "{name} has {bytes} bytes; the limit is {MAX_BINARY_BYTES}");
-    eprintln!("{name}: {bytes} bytes, needs glibc {newest} and only the C runtime");
+    eprintln!("{name} has {bytes} bytes");
     Ok(())
 }
 

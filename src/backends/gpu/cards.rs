@@ -5,14 +5,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::card::Card;
-use super::dma::PageableCopy;
+use super::dma::BlockingCopy;
 use super::executor::GpuExecutor;
 use super::memory::{DeviceMemory, Workshop};
 use super::resources::Pinned;
 use crate::backends::cpu::{HostMemory, HostSpan, Team, prefer_node_during};
 use crate::backends::{Executor, Job, Memory, Request};
 use crate::error::{Error, Result};
-use crate::plan::MemoryKind;
 use crate::system::{Gpu, System};
 
 pub(crate) struct Cards {
@@ -95,8 +94,8 @@ impl Cards {
             for location in job.transfer.locations().filter(|location| location.kind.is_on_gpu()) {
                 workshop.card.enable_peer(&self.workshop(location.index)?.card)?;
             }
-            if job.transfer.locations().any(|location| location.kind == MemoryKind::Pageable) {
-                executors.push(Box::new(PageableCopy::new(&workshop.card, job, system)?));
+            if BlockingCopy::is_needed_for(&job.transfer) {
+                executors.push(Box::new(BlockingCopy::new(&workshop.card, job, system)?));
             } else {
                 by_card
                     .entry(workshop.card.gpu.ordinal)

@@ -11,7 +11,7 @@ use crate::backends::cpu::{GatedTeam, Team};
 use crate::backends::{Executor, Job, Memory, Outcome, Poll, Shape};
 use crate::error::Result;
 use crate::integrity::Content;
-use crate::plan::{Location, MemoryKind};
+use crate::plan::{Location, MemoryKind, MoverKind, Transfer};
 use crate::system::System;
 use crate::units::format_size;
 
@@ -83,14 +83,23 @@ impl Task for Copies {
     }
 }
 
-/// A copy of pageable memory occupies the calling thread, which stages it. It cannot be queued
-/// behind a gate, so it has a thread of its own and is timed by the host's clock.
-pub(super) struct PageableCopy {
+/// A copy that occupies the calling thread. It cannot be queued behind a gate, so it has a thread
+/// of its own and is timed by the host's clock.
+pub(super) struct BlockingCopy {
     work: Arc<(Stream, Copies)>,
     gate: GatedTeam,
 }
 
-impl PageableCopy {
+impl BlockingCopy {
+    /// The driver stages pageable memory on the calling thread, and makes a copy from host memory
+    /// to host memory there too.
+    pub(super) fn is_needed_for(transfer: &Transfer) -> bool {
+        let on_host = |location: &Location| !location.kind.is_on_gpu();
+        let within_host = transfer.sources().any(on_host) && transfer.destinations().any(on_host);
+        let pageable = transfer.locations().any(|location| location.kind == MemoryKind::Pageable);
+        transfer.route.mover.kind == MoverKind::Dma && (within_host || pageable)
+    }
+
     pub(super) fn new(card: &Arc<Card>, job: &Job, system: &System) -> Result<Self> {
         let nearest = Location::new(MemoryKind::NearestPinned, job.transfer.route.mover.index);
         let node = &system.numa_nodes[system.node_index(nearest) as usize];
@@ -99,7 +108,7 @@ impl PageableCopy {
     }
 }
 
-impl Executor for PageableCopy {
+impl Executor for BlockingCopy {
     fn shapes(&self) -> Vec<Shape> {
         self.work.1.shapes()
     }

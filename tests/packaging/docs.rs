@@ -6,7 +6,7 @@
 //! - It must exit with 0 or 1, or be refused for want of a GPU, NIC, rank or the reader's own file.
 //! - A `.json` or `.cfg` file or a `folder/` that it reads is provided, unless the page made it.
 //! - `check`, `peak` and `pipe` get a small size and few iterations, unless they have their own.
-//! - Only its flags are checked if it has something before `busmark` (`mpirun`, `sudo`), reaches
+//! - Only its flags are checked if it has a program before `busmark` (`mpirun`, `sudo`), reaches
 //!   other hosts, has a `--duration` or `--tests`, or has an absolute path or a shell's word.
 
 use std::fs;
@@ -89,7 +89,11 @@ fn run_page(commands: &[Vec<String>]) {
                 || word.contains('*') && !word.contains("->")
         };
         let line = words.join(" ");
-        if start > 1 || arguments.iter().any(is_foreign) || rest.first().is_some_and(|it| it == "<")
+        let variables: Vec<_> =
+            words[..start - 1].iter().map_while(|it| it.split_once('=')).collect();
+        if variables.len() < start - 1
+            || arguments.iter().any(is_foreign)
+            || rest.first().is_some_and(|it| it == "<")
         {
             let checked = run(busmark("").args(arguments).arg("--help").current_dir(&folder));
             assert_eq!(checked.status, Some(0), "{line}\n{}", checked.stderr);
@@ -98,7 +102,7 @@ fn run_page(commands: &[Vec<String>]) {
         provide_inputs(arguments, folder.path());
         let mut command = busmark("");
         command.env("CUDA_VISIBLE_DEVICES", "").env("HIP_VISIBLE_DEVICES", "-1");
-        command.args(arguments).current_dir(&folder);
+        command.args(arguments).envs(variables).current_dir(&folder);
         let has = |word: &str| arguments.iter().any(|given| given.starts_with(word));
         if arguments.first().is_some_and(|name| LONG_BY_DEFAULT.contains(&name.as_str())) {
             command.args(BRIEF.into_iter().filter(|[flag, _]| !has(flag)).flatten());

@@ -108,9 +108,12 @@ fn run_page(commands: &[Vec<String>]) {
             command.args(BRIEF.into_iter().filter(|[flag, _]| !has(flag)).flatten());
         }
         let finished = run(&mut command);
+        // TransferBench's errors go to standard output.
+        let errors = finished.stdout.lines().filter(|line| line.starts_with("[ERROR]"));
+        let complaint = finished.stderr.clone() + &errors.collect::<String>();
         let is_excused = finished.status == Some(2)
             && !finished.stderr.contains("--help")
-            && WANTS.iter().any(|want| finished.stderr.contains(want));
+            && WANTS.iter().any(|want| complaint.contains(want));
         assert!(
             matches!(finished.status, Some(0 | 1)) || is_excused,
             "{line}\n{}",

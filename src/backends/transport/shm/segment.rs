@@ -31,9 +31,12 @@ impl Segment {
     pub(super) fn create(length: usize, secret: &str) -> io::Result<(Self, Ticket)> {
         let label = CString::new(format!("busmark-{secret}"))?;
         let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+        // By number, since glibc 2.17 lacks the function.
         // SAFETY: the label is a C string, and the new descriptor is ours alone.
-        let file =
-            unsafe { File::from_raw_fd(checked(libc::memfd_create(label.as_ptr(), flags))?) };
+        let file = unsafe {
+            let created = libc::syscall(libc::SYS_memfd_create, label.as_ptr(), flags);
+            File::from_raw_fd(checked(created as libc::c_int)?)
+        };
         file.set_len(length as u64)?;
         let descriptor = file.as_raw_fd();
         // SAFETY: a plain call on our own descriptor.

@@ -24,6 +24,7 @@ MPIRUN = [
     *("--mca", "pml", "ob1", "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"),
 ]
 INTEGRITY_REPEATS = 500
+TRIAL_BYTES, TRIAL_MESSAGES = 200 * MIB, 100_000
 LISTENING = "0A"
 
 
@@ -95,7 +96,9 @@ def netpipe5(size: int, *flags: str) -> list[str]:
 
 def netpipe5_seconds(size: int, cache: str) -> float:
     """Its average. The rate has too few digits for small sizes, and the time for none."""
-    row = first_row(netpipe5(size, "--quick", *(["--nocache"] if cache == "cold" else [])))
+    # Left to itself, it repeats its first size as often as suits one byte.
+    flags = ["--quick", "--repeats", str(min(TRIAL_BYTES // size, TRIAL_MESSAGES))]
+    row = first_row(netpipe5(size, *flags, *(["--nocache"] if cache == "cold" else [])))
     return float(row[4]) / 1e6 if size < KIB else size * 8 / float(row[1]) / 1e9
 
 

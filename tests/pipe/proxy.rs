@@ -14,7 +14,7 @@ const HALF: usize = BYTES / 2;
 const PLAN: &str =
     "--size 4096 --perturb 0 --iterations 1 --repeats 16 --warmups 0 --buffers reuse --timeout 3";
 const ANSWER_BYTES: usize = 56;
-const SIGNAL_BYTES: usize = 8;
+const SIGNAL_BYTES: usize = 64;
 /// What the caller sends on its data connection before the message that precedes the struck one.
 const BEFORE: usize = ANSWER_BYTES + SIGNAL_BYTES + 3 * BYTES;
 

@@ -53,6 +53,10 @@ pub(crate) struct Span {
     pub length: usize,
 }
 
+impl Span {
+    const EMPTY: Self = Self { address: std::ptr::dangling_mut(), length: 0 };
+}
+
 /// Why a message did not go or come as it should.
 #[derive(Debug)]
 pub(crate) enum Halt {
@@ -97,10 +101,19 @@ pub(crate) trait Transport {
         Ok(())
     }
 
-    unsafe fn send(&mut self, from: Span) -> Moved;
-    unsafe fn receive(&mut self, into: Span) -> Moved;
     /// Sends and receives at once, while the partner does the same.
     unsafe fn exchange(&mut self, from: Span, into: Span) -> Moved;
+
+    /// The default suits a stream of bytes, where an empty message is none at all.
+    unsafe fn send(&mut self, from: Span) -> Moved {
+        // SAFETY: the caller vouches for the one span, and the other has no bytes.
+        unsafe { self.exchange(from, Span::EMPTY) }
+    }
+
+    unsafe fn receive(&mut self, into: Span) -> Moved {
+        // SAFETY: as in `send`.
+        unsafe { self.exchange(Span::EMPTY, into) }
+    }
 
     /// A message without payload, on the same path.
     fn signal(&mut self) -> Moved;

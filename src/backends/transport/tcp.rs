@@ -13,6 +13,7 @@ use super::{Halt, Kind, Moved, Setup, Span, Transport, refuse_gpu_memory};
 use crate::error::{Error, Result};
 use crate::ranks::GLANCE;
 use crate::ranks::tcp::{is_transient, wait_for};
+use crate::simd::LINE_BYTES;
 
 pub(super) const KIND: Kind = Kind {
     name: "tcp",
@@ -24,6 +25,9 @@ pub(super) const KIND: Kind = Kind {
 
 /// Signals count up from here, so that a stream that has lost or gained bytes is noticed.
 const FIRST_SIGNAL: u64 = u64::from_le_bytes(*b"signal..");
+/// The kernel packs what a thread sends into one page after another. A signal that is not a whole
+/// cache line would leave the next message's copies misaligned, at half the rate on some CPUs.
+const SIGNAL_BYTES: usize = LINE_BYTES;
 const SEARCH_READS: usize = 10;
 const SEARCH_BYTES: usize = 1 << 20;
 
@@ -51,6 +55,12 @@ fn open(setup: &Setup) -> Result<Box<dyn Transport>> {
         signal_to_hear: FIRST_SIGNAL,
         has_fixed_buffers: setup.plan.socket_buffer.is_some(),
     }))
+}
+
+fn signal(number: u64) -> [u8; SIGNAL_BYTES] {
+    let mut signal = [0; SIGNAL_BYTES];
+    signal[..8].copy_from_slice(&number.to_le_bytes());
+    signal
 }
 
 /// The bytes that one call moved.
@@ -99,8 +109,8 @@ impl Tcp {
     }
 
     /// How many bytes came before the awaited signal, if it is close behind those `heard`.
-    fn find_signal(&mut self, heard: [u8; 8]) -> Option<u64> {
-        let (signal, mut bytes) = (self.signal_to_hear.to_le_bytes(), heard.to_vec());
+    fn find_signal(&mut self, heard: [u8; SIGNAL_BYTES]) -> Option<u64> {
+        let (signal, mut bytes) = (signal(self.signal_to_hear), heard.to_vec());
         for _ in 0..SEARCH_READS {
             let mut more = vec![0; SEARCH_BYTES];
             let count = self.read(&mut more, true).ok()?;
@@ -114,31 +124,22 @@ impl Tcp {
 }
 
 impl Transport for Tcp {
-    unsafe fn send(&mut self, from: Span) -> Moved {
-        // SAFETY: the caller vouches for the span, and `check_plan` for its being the host's.
-        self.pump(unsafe { from.bytes() }, &mut [])
-    }
-
-    unsafe fn receive(&mut self, into: Span) -> Moved {
-        // SAFETY: as in `send`.
-        self.pump(&[], unsafe { into.bytes() })
-    }
-
+    #[inline(always)]
     unsafe fn exchange(&mut self, from: Span, into: Span) -> Moved {
-        // SAFETY: as in `send`; the two lie in different buffers.
+        // SAFETY: the caller vouches for the spans, and `check_plan` for their being the host's.
         unsafe { self.pump(from.bytes(), into.bytes()) }
     }
 
     fn signal(&mut self) -> Moved {
         self.signal_to_send += 1;
-        self.pump(&self.signal_to_send.to_le_bytes(), &mut [])
+        self.pump(&signal(self.signal_to_send), &mut [])
     }
 
     fn await_signal(&mut self) -> Moved {
-        let mut heard = [0; 8];
+        let mut heard = [0; SIGNAL_BYTES];
         self.pump(&[], &mut heard)?;
         self.signal_to_hear += 1;
-        if heard == self.signal_to_hear.to_le_bytes() {
+        if heard == signal(self.signal_to_hear) {
             return Ok(());
         }
         Err(Halt::OutOfStep { surplus: self.find_signal(heard) })

@@ -173,18 +173,9 @@ impl Shm {
 }
 
 impl Transport for Shm {
-    unsafe fn send(&mut self, from: Span) -> Moved {
-        // SAFETY: the caller vouches for the span, and `check_plan` for its being the host's.
-        self.pump(unsafe { from.bytes() }, &mut [])
-    }
-
-    unsafe fn receive(&mut self, into: Span) -> Moved {
-        // SAFETY: as in `send`.
-        self.pump(&[], unsafe { into.bytes() })
-    }
-
+    #[inline(always)]
     unsafe fn exchange(&mut self, from: Span, into: Span) -> Moved {
-        // SAFETY: as in `send`; the two lie in different buffers.
+        // SAFETY: the caller vouches for the spans, and `check_plan` for their being the host's.
         unsafe { self.pump(from.bytes(), into.bytes()) }
     }
 

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import statistics
 import subprocess
 import sys
 import time
@@ -85,6 +86,23 @@ def seven_copies(bench: Bench) -> float:
     return float(test["aggregate_gb_per_s"])
 
 
+def proof_rate(bench: Bench) -> float:
+    """Of poisoning and checking a host buffer: the time that checking adds to a whole process."""
+
+    def seconds(verify: str) -> float:
+        start = time.monotonic()
+        rate(bench, "N->C0->C0", "--verify", verify, "--warmups", "0", "--iterations", "20")
+        return time.monotonic() - start
+
+    # An unchecked run still fills once.
+    return (19 + 20) * GIB / (seconds("every") - seconds("off")) / 1e9
+
+
+def memory_rate(bench: Bench) -> float:
+    """Of writing a buffer once and reading it once, with every core."""
+    return statistics.harmonic_mean([rate(bench, "N->C0->C0"), rate(bench, "C0->C0->N")])
+
+
 def gpu_comparisons(bench: Bench) -> Iterator[Comparison]:
     def ours(transfer: str, *flags: str) -> partial[float]:
         return partial(rate, bench, transfer, *flags)
@@ -128,7 +146,7 @@ def cpu_comparisons(bench: Bench) -> Iterator[Comparison]:
         ("write", "N", "C0", "store"),
     ]
     for work, source, destination, family in works:
-        for threads in (1, 2):
+        for threads in sorted({1, len(os.sched_getaffinity(0))}):
             name = f"CPU {work}, {threads} thread{'s' * (threads > 1)}"
             if not bench.wants(name):
                 continue
@@ -136,6 +154,8 @@ def cpu_comparisons(bench: Bench) -> Iterator[Comparison]:
             ours = partial(rate, bench, f"{source}->C0:{threads}->{destination}")
             peer = if_installed("likwid-bench", partial(likwid, kernel, threads))
             yield Comparison(name, ours, f"likwid-bench `{kernel}`", peer, 1)
+    proof, memory = partial(proof_rate, bench), partial(memory_rate, bench)
+    yield Comparison("CPU filling and checking", proof, "its own write and read", memory, 0.9)
 
 
 def main() -> None:

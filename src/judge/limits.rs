@@ -2,21 +2,7 @@
 
 use crate::plan::{Location, MemoryKind, NicEnd, Transfer};
 use crate::report::Limit;
-use crate::system::{Gpu, System, Vendor};
-
-/// Reads plus writes, from the memory's clock and the width of its bus.
-pub(crate) fn memory_traffic(gpu: &Gpu) -> Option<Limit> {
-    // AMD reports half of HBM3's clock, and a fraction of GDDR's that differs by generation.
-    let transfers_per_clock = match (gpu.vendor, gpu.architecture.as_str()) {
-        (Vendor::Nvidia, _) | (_, "gfx908" | "gfx90a") => 2.0,
-        (_, "gfx942" | "gfx950") => 4.0,
-        _ => return None,
-    };
-    let (mhz, bits) = (f64::from(gpu.memory_clock_khz) / 1e3, gpu.memory_bus_bits);
-    let gb_per_s = mhz * transfers_per_clock * f64::from(bits) / 8e3;
-    let basis = format!("{mhz:.0} MHz x {transfers_per_clock} x {bits} bits / 8");
-    (gb_per_s > 0.0).then_some(Limit { gb_per_s, basis })
-}
+use crate::system::System;
 
 /// The line rate of the NIC's fastest active port.
 fn port_rate(end: NicEnd, system: &System) -> Option<Limit> {
@@ -56,7 +42,7 @@ pub(crate) fn of(transfer: &Transfer, system: &System) -> Option<Limit> {
         },
     };
     if crossings == 0 {
-        return Some(shared(memory_traffic(gpu)?, "GPU memory", route.locations().count()));
+        return Some(shared(Limit::of_memory(gpu)?, "GPU memory", route.locations().count()));
     }
     // A GPU that is joined to its CPU by other means still shows a token PCIe link.
     let gb_per_s = gpu.pcie_gb_per_s.filter(|_| !gpu.integrated && !gpu.coherent_host_link)?;

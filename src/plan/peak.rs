@@ -2,16 +2,15 @@
 
 use super::{CacheHint, Location, MemoryKind, Mover, MoverKind, Test, Transfer, Tuning};
 use crate::report::Place;
-use crate::system::{Gpu, System};
+use crate::report::peak::{
+    DRIVER_COPY, LINK_DIRECTIONS, PAGEABLE_ROW, PINNED_ROW, link_table, memory_table,
+};
+use crate::system::{Gpu, NumaNode, System};
 use crate::units::{SizeRange, format_size};
 
 /// Each operation's name, sources and destinations.
 pub(crate) const OPERATIONS: [(&str, usize, usize); 4] =
     [("read", 1, 0), ("write", 0, 1), ("copy", 1, 1), ("add", 2, 1)];
-pub(crate) const DRIVER_COPY: &str = "driver copy";
-pub(crate) const LINK_DIRECTIONS: [&str; 2] = ["to GPU", "from GPU"];
-pub(crate) const PINNED_ROW: &str = "pinned, copy engine";
-pub(crate) const PAGEABLE_ROW: &str = "pageable, copy engine";
 
 /// An iteration repeats a small buffer until it has moved about this much.
 const GPU_BYTES_PER_ITERATION: u64 = 1 << 30;
@@ -28,15 +27,7 @@ pub(crate) struct Scope {
     pub ladder: bool,
 }
 
-pub(crate) fn memory_table(memory: Location) -> String {
-    format!("{memory} memory")
-}
-
-pub(crate) fn link_table(gpu: u32) -> String {
-    format!("G{gpu} host link")
-}
-
-pub(crate) fn on_chip_table(gpu: u32) -> String {
+fn on_chip_table(gpu: u32) -> String {
     format!("G{gpu} on chip")
 }
 
@@ -180,7 +171,7 @@ fn host_memory(system: &System, memory: Location, mut sizes: SizeRange, ladder: 
     let own = (memory.index, system.numa_nodes.get(memory.index as usize));
     let others = (0..).zip(system.numa_nodes.iter().map(Some));
     let usable = |(index, node): (u32, Option<_>)| {
-        Some((index, node?)).filter(|(_, n): &(_, &crate::system::NumaNode)| n.cores > 0)
+        Some((index, node?)).filter(|(_, n): &(_, &NumaNode)| n.cores > 0)
     };
     let Some((index, node)) = [own].into_iter().chain(others).find_map(usable) else {
         return Vec::new();

@@ -4,14 +4,14 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::text::printable;
 
-pub(super) struct Grid {
+pub(crate) struct Grid {
     /// How many columns, from the left, hold words. The others hold numbers and align right.
     word_columns: usize,
     rows: Vec<Vec<String>>,
 }
 
 impl Grid {
-    pub(super) fn new(
+    pub(crate) fn new(
         word_columns: usize,
         header: impl IntoIterator<Item = impl ToString>,
     ) -> Self {
@@ -20,12 +20,12 @@ impl Grid {
         grid
     }
 
-    pub(super) fn row(&mut self, cells: impl IntoIterator<Item = impl ToString>) {
+    pub(crate) fn row(&mut self, cells: impl IntoIterator<Item = impl ToString>) {
         self.rows.push(cells.into_iter().map(|cell| printable(&cell.to_string())).collect());
     }
 
     /// Indented by two spaces. A column with nothing under its header is left out.
-    pub(super) fn lines(&self) -> Vec<String> {
+    pub(crate) fn lines(&self) -> Vec<String> {
         let columns = self.rows.iter().map(Vec::len).max().unwrap_or(0);
         let cells =
             |column| self.rows.iter().map(move |row| row.get(column).map_or("", String::as_str));

@@ -4,7 +4,7 @@ mod check;
 mod compare;
 mod csv;
 mod doctor;
-mod grid;
+pub(crate) mod grid;
 mod html;
 mod peak;
 mod pipe;
@@ -12,7 +12,7 @@ mod preset;
 mod prometheus;
 mod topo;
 mod transfers;
-mod words;
+pub(crate) mod words;
 
 use clap::ValueEnum;
 

@@ -2,12 +2,10 @@
 
 use super::grid::Grid;
 use super::words;
-use crate::judge::limits;
-use crate::plan::peak::{
+use crate::report::peak::{
     DRIVER_COPY, LINK_DIRECTIONS, PAGEABLE_ROW, PINNED_ROW, link_table, memory_table,
 };
-use crate::plan::{Location, MemoryKind};
-use crate::report::{Place, Rating, Report, Status, Test, Transfer};
+use crate::report::{Limit, Place, Rating, Report, Status, Test, Transfer};
 use crate::system::Gpu;
 use crate::units::{approximate_size, format_seconds};
 
@@ -74,7 +72,7 @@ impl Table<'_> {
                 .find(|(index, _)| title(*index) == self.title)
                 .map(|(_, gpu)| gpu)
         };
-        let memory_of = owner(&|index| memory_table(Location::new(MemoryKind::Device, index)));
+        let memory_of = owner(&|index| memory_table(format!("G{index}")));
         let link_of = owner(&link_table);
         let is_memory = self.title.ends_with("memory");
         let mut grid = Grid::new(1, [""].iter().chain(&columns));
@@ -157,7 +155,7 @@ impl Table<'_> {
 }
 
 fn about_memory(gpu: &Gpu) -> String {
-    let theoretical = match limits::memory_traffic(gpu) {
+    let theoretical = match Limit::of_memory(gpu) {
         Some(limit) => format!("theoretical traffic {:.0} GB/s ({})", limit.gb_per_s, limit.basis),
         None => "theoretical peak unknown".into(),
     };

@@ -29,7 +29,7 @@ pub(super) fn count(number: u64, noun: &str) -> String {
 }
 
 /// Wraps `text`, indenting the lines after the first by two more spaces.
-pub(super) fn paragraph(indent: usize, text: &str) -> Vec<String> {
+pub(crate) fn paragraph(indent: usize, text: &str) -> Vec<String> {
     let mut lines = vec![" ".repeat(indent)];
     for word in text.split(' ') {
         let used = lines.last().map_or(0, |line| line.chars().count());

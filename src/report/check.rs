@@ -116,7 +116,7 @@ impl PathVerdict {
     }
 
     /// What it makes of its report.
-    pub fn status(self) -> Status {
+    pub(crate) fn status(self) -> Status {
         match self {
             Self::Skipped => Status::Skipped,
             Self::Pass | Self::Marginal => Status::Pass,

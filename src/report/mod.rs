@@ -7,11 +7,14 @@ mod check;
 mod cluster;
 mod comparison;
 mod fault;
+mod finding;
+mod limit;
 pub(crate) mod load;
+pub(crate) mod peak;
 mod pipe;
 mod preset;
 mod ranks;
-mod rating;
+pub(crate) mod rerun;
 mod status;
 mod test;
 
@@ -20,16 +23,18 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use check::{Check, CheckedNode, CheckedPath, PathKind, PathVerdict};
+pub use check::*;
 pub use cluster::*;
 pub use comparison::*;
-pub use fault::{Fault, FaultKind};
+pub use fault::*;
+pub use finding::*;
+pub use limit::Limit;
+pub use peak::Rating;
 pub use pipe::*;
 pub use preset::*;
 pub use ranks::*;
-pub use rating::Rating;
 pub use status::Status;
-pub use test::{HostPages, Limit, Percentiles, Place, Test, Transfer};
+pub use test::*;
 
 use crate::system::System;
 
@@ -59,7 +64,8 @@ pub struct Report {
     pub elapsed_seconds: f64,
     /// The seed of the payload's pattern.
     pub seed: Option<u32>,
-    /// The options in force, defaults included, by the name of their flag.
+    /// How it measured, defaults included, by the name of the flag. What was moved, and in which
+    /// shape, is in each test.
     pub options: BTreeMap<String, String>,
     /// The host's devices.
     pub system: System,
@@ -105,6 +111,14 @@ impl Report {
         }
     }
 
+    /// Such as `check` or `preset a2a`.
+    pub(crate) fn full_command(&self) -> String {
+        match &self.preset {
+            Some(preset) => format!("{} {}", self.command, preset.name),
+            None => self.command.clone(),
+        }
+    }
+
     /// Lowers `status` to the worst of the tests and findings.
     pub(crate) fn settle_status(&mut self) {
         let failed = self.findings.iter().any(|finding| finding.status == FindingStatus::Fail);
@@ -129,40 +143,4 @@ impl Note {
     pub(crate) fn new(code: &str, text: impl Into<String>) -> Self {
         Self { code: code.into(), text: text.into() }
     }
-}
-
-/// One rule's verdict on the host's settings.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Finding {
-    /// The rule's stable name, such as `iommu`.
-    pub rule: String,
-    /// The verdict.
-    pub status: FindingStatus,
-    /// What was read.
-    pub evidence: String,
-    /// What the setting costs.
-    pub consequence: String,
-    /// What to do about it.
-    pub fix: String,
-}
-
-/// A rule's verdict.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum FindingStatus {
-    /// As it should be.
-    Pass,
-    /// A setting that may cost speed.
-    Warn,
-    /// Something is broken.
-    Fail,
-    /// It could not be read.
-    #[default]
-    Unknown,
-    /// The rule does not apply to this host.
-    #[serde(rename = "n/a")]
-    NotApplicable,
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Status;
+use super::{Status, Test};
 
 /// For `preset`: which one ran, and what it came to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -113,6 +113,33 @@ pub struct Cell {
     /// Whether that share is low enough to single it out.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub odd: bool,
+}
+
+impl Cell {
+    /// Takes its status and figure from its test.
+    pub(crate) fn read_figure(&mut self, test: &Test) {
+        let transfer = self.transfer.and_then(|index| test.transfers.get(index));
+        self.status = match (test.status, transfer) {
+            (Status::Corrupt, Some(intact)) if intact.corrupt_iterations == 0 => {
+                match test.reason {
+                    Some(_) => Status::Error,
+                    None => Status::Pass,
+                }
+            }
+            (status, _) => status,
+        };
+        if matches!(self.status, Status::Pass | Status::Slow) {
+            self.latency_seconds = transfer.and_then(|transfer| transfer.latency_seconds);
+            let rate = transfer.map_or(test.aggregate_gb_per_s, |transfer| transfer.gb_per_s);
+            self.gb_per_s = rate.filter(|_| self.latency_seconds.is_none());
+        }
+    }
+
+    /// Its rate, or the reciprocal of its latency, so that more is always better.
+    pub(crate) fn speed(&self) -> Option<f64> {
+        let speed = self.gb_per_s.or(self.latency_seconds.map(f64::recip));
+        speed.filter(|speed| speed.is_normal())
+    }
 }
 
 /// Why a cell was left out of the plan.

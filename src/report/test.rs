@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, Note, Status};
+use super::{Fault, Limit, Note, Status};
 
 /// Transfers that ran at the same time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -145,17 +145,6 @@ pub struct HostPages {
     pub wanted_node: u32,
     /// The share of its pages on each node. Empty if the kernel would not tell.
     pub share_by_node: BTreeMap<u32, f64>,
-}
-
-/// The payload rate that a transfer's narrowest part allows.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Limit {
-    /// The rate.
-    pub gb_per_s: f64,
-    /// The part, and the arithmetic.
-    pub basis: String,
 }
 
 /// Times in seconds.

@@ -1,9 +1,10 @@
 //! Rating a user's own kernel by a finished run of `peak`.
 
-use crate::judge::{limits, rating};
+use crate::judge::rating;
 use crate::plan::Location;
-use crate::plan::peak::{OPERATIONS, memory_table};
-use crate::report::{Rating, Report};
+use crate::plan::peak::OPERATIONS;
+use crate::report::peak::memory_table;
+use crate::report::{Limit, Rating, Report};
 
 pub(crate) fn rate(report: &mut Report, memory: Location, mut kernel: Rating) {
     let table = memory_table(memory);
@@ -17,7 +18,7 @@ pub(crate) fn rate(report: &mut Report, memory: Location, mut kernel: Rating) {
     };
     let gpu = report.system.gpus.get(memory.index as usize).filter(|_| memory.kind.is_on_gpu());
     kernel.memory = memory.to_string();
-    kernel.theoretical_gb_per_s = gpu.and_then(limits::memory_traffic).map(|limit| limit.gb_per_s);
+    kernel.theoretical_gb_per_s = gpu.and_then(Limit::of_memory).map(|limit| limit.gb_per_s);
     kernel.attainable_gb_per_s =
         rating::attainable(&kernel, OPERATIONS.into_iter().filter_map(traffic).collect());
     report.rating = Some(kernel);

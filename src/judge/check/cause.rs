@@ -2,7 +2,7 @@
 
 use super::is_behind;
 use crate::judge::doctor::Diagnosis;
-use crate::report::{CheckedPath, FaultKind, FindingStatus, PathKind, PathVerdict, Test};
+use crate::report::{CheckedPath, FaultKind, PathKind, PathVerdict, Test};
 
 /// Others' share of the CPUs from which a host counts as busy.
 const BUSY_HOST: f64 = 0.2;
@@ -41,9 +41,7 @@ impl Evidence<'_> {
             let on_path = verdict.devices.iter().filter(|(device, _)| devices.contains(device));
             let verdicts =
                 on_path.map(|(_, one)| one).chain(verdict.devices.is_empty().then_some(verdict));
-            for one in verdicts
-                .filter(|one| matches!(one.status, FindingStatus::Warn | FindingStatus::Fail))
-            {
+            for one in verdicts.filter(|one| one.status.is_problem()) {
                 let problem = format!("{} ({rule})", one.evidence);
                 if !problems.contains(&problem) {
                     problems.push(problem);

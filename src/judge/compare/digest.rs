@@ -98,16 +98,6 @@ impl Digest {
     }
 }
 
-impl Report {
-    /// Such as `check` or `preset a2a`.
-    pub(crate) fn full_command(&self) -> String {
-        match &self.preset {
-            Some(preset) => format!("{} {}", self.command, preset.name),
-            None => self.command.clone(),
-        }
-    }
-}
-
 fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);

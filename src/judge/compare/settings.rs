@@ -4,7 +4,6 @@
 
 use serde_json::Value;
 
-use crate::report::load::saved_word;
 use crate::report::{FindingStatus, Report};
 
 /// Fields that differ between healthy hosts or from minute to minute, or that name the hardware.
@@ -48,7 +47,7 @@ pub(super) fn of(report: &Report) -> Vec<(String, String)> {
     let options = report.options.iter().filter(|(flag, _)| !NOT_SETTINGS.contains(&flag.as_str()));
     walk.settings.extend(options.map(|(flag, value)| (format!("--{flag}"), value.clone())));
     let rules = report.findings.iter().filter(|one| one.status != FindingStatus::NotApplicable);
-    walk.settings.extend(rules.map(|one| (format!("rule {}", one.rule), saved_word(one.status))));
+    walk.settings.extend(rules.map(|one| (format!("rule {}", one.rule), one.status.name().into())));
     // A rule may have several findings; it keeps the first.
     walk.settings.sort_by(|a, b| a.0.cmp(&b.0));
     walk.settings.dedup_by(|a, b| a.0 == b.0);

@@ -2,6 +2,7 @@
 
 use super::verdict::*;
 use super::{Facts, Rule};
+use crate::report::FindingStatus::NotApplicable;
 use crate::system::survey::{PciDevice, Role, VISIBILITY_VARIABLES};
 use crate::system::{System, Vendor};
 use crate::units::approximate_size;
@@ -101,8 +102,7 @@ fn gpu_count(facts: &Facts) -> Verdict {
         Some(Absence::NoRuntime(why)) => warn(why),
         Some(Absence::Broken(why)) => fail(why),
     });
-    let hidden =
-        all.devices.iter().filter(|(_, one)| one.status == not_applicable("").status).count();
+    let hidden = all.devices.iter().filter(|(_, one)| one.status == NotApplicable).count();
     if (1..all.devices.len()).contains(&hidden) {
         all.evidence += &format!("; {hidden} more hidden or in other use");
     }

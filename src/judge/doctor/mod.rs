@@ -16,9 +16,9 @@ mod verdict;
 
 use facts::Facts;
 pub(crate) use inventory::{Absence, absent_gpus};
-pub(crate) use verdict::{Change, Verdict, urgency};
+pub(crate) use verdict::{Change, Verdict};
 
-use crate::report::{Finding, FindingStatus};
+use crate::report::Finding;
 use crate::system::System;
 use crate::system::survey::Load;
 
@@ -93,13 +93,13 @@ pub(crate) fn examine(system: &System, load: Option<&Load>) -> Vec<Diagnosis> {
     let facts = Facts { system, survey, load };
     let mut all: Vec<_> =
         RULES.iter().map(|rule| Diagnosis { rule, verdict: (rule.judge)(&facts) }).collect();
-    all.sort_by_key(|diagnosis| std::cmp::Reverse(urgency(diagnosis.verdict.status)));
+    all.sort_by_key(|diagnosis| std::cmp::Reverse(diagnosis.verdict.status.urgency()));
     all
 }
 
 impl Diagnosis {
     pub(crate) fn is_problem(&self) -> bool {
-        matches!(self.verdict.status, FindingStatus::Warn | FindingStatus::Fail)
+        self.verdict.status.is_problem()
     }
 
     pub(crate) fn finding(&self) -> Finding {

@@ -2,6 +2,7 @@
 
 use super::verdict::*;
 use super::{Facts, Rule};
+use crate::report::FindingStatus::{Pass, Unknown};
 use crate::system::survey::{PciDevice, Role};
 
 /// Request redirect, completion redirect and egress control, as `setpci` takes a mask.
@@ -65,9 +66,9 @@ fn acs(facts: &Facts) -> Verdict {
         warn_if(redirects(bridge) == Some(true), format!("ACS control is {control:#06x}"))
             .with_changes([clear])
     });
-    if all.status == pass("").status {
+    if all.status == Pass {
         all.evidence = format!("none of the {} bridges between peers redirects", between.len());
-    } else if all.status == needs_root().status {
+    } else if all.status == Unknown {
         all.evidence = needs_root().evidence;
     }
     all

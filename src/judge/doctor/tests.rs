@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::report::FindingStatus;
 use crate::system::survey::{Sample, Sampler};
 
 const GPU: &str = "0000:01:00.0";

@@ -40,11 +40,6 @@ impl Change {
     }
 }
 
-/// Higher is more urgent.
-pub(crate) fn urgency(status: FindingStatus) -> usize {
-    [NotApplicable, Pass, Unknown, Warn, Fail].iter().position(|&s| s == status).unwrap_or(0)
-}
-
 pub(super) fn verdict(status: FindingStatus, evidence: impl Into<String>) -> Verdict {
     Verdict { status, evidence: evidence.into(), ..Verdict::default() }
 }
@@ -85,7 +80,7 @@ impl Verdict {
     /// Only a problem keeps them.
     pub(super) fn with_changes(mut self, changes: impl IntoIterator<Item = Change>) -> Self {
         for change in changes {
-            if matches!(self.status, Warn | Fail) && !self.changes.contains(&change) {
+            if self.status.is_problem() && !self.changes.contains(&change) {
                 self.changes.push(change);
             }
         }
@@ -95,7 +90,7 @@ impl Verdict {
     /// The most urgent of several, with the evidence of all that are as urgent.
     pub(super) fn worst(verdicts: impl IntoIterator<Item = Self>) -> Option<Self> {
         verdicts.into_iter().reduce(|mut a, b| {
-            if urgency(b.status) > urgency(a.status) {
+            if b.status.urgency() > a.status.urgency() {
                 return b.with_changes(a.changes);
             }
             if b.status == a.status && !a.evidence.split("; ").any(|part| part == b.evidence) {
@@ -111,7 +106,7 @@ impl Verdict {
         devices: Vec<(String, Self)>,
         label: impl Fn(&str) -> String,
     ) -> Option<Self> {
-        let worst = &devices.iter().max_by_key(|(_, verdict)| urgency(verdict.status))?.1;
+        let worst = &devices.iter().max_by_key(|(_, verdict)| verdict.status.urgency())?.1;
         let is_shown = |one: &Self| one.status == worst.status || one.status == Warn;
         let mut clauses: Vec<(&Self, Vec<String>)> = Vec::new();
         for (device, one) in devices.iter().filter(|(_, one)| is_shown(one)) {

@@ -6,7 +6,6 @@ pub(crate) mod profile;
 use super::checks;
 use super::language::Inventory;
 use super::{Location, MemoryKind, Mover, MoverKind, Test, Transfer, Tuning};
-use crate::judge::limits;
 use crate::report::{CheckedPath, Limit, PathKind};
 use crate::system::{Gpu, Nic, System, Vendor};
 
@@ -148,7 +147,7 @@ fn of_gpu(system: &System, index: u32, gpu: &Gpu, bytes: u64) -> [Path; 4] {
     let slot = format!("{} on {}", gpu.name, link.as_ref().map_or("its link", |link| &link.basis));
     [
         Path::new(PathKind::GpuMemory, format!("{device} memory"), &gpu.name, vec![local])
-            .limited(limits::memory_traffic(gpu), Some(GPU_MEMORY)),
+            .limited(Limit::of_memory(gpu), Some(GPU_MEMORY)),
         Path::new(PathKind::HostToGpu, format!("host to {device}"), &slot, vec![to.clone()])
             .limited(link.clone(), Some(PCIE)),
         Path::new(PathKind::GpuToHost, format!("{device} to host"), &slot, vec![from.clone()])

@@ -1,9 +1,10 @@
 //! `a2a`: every GPU to every other, in one test.
 
-use super::command::{flag, switch};
+use super::command::switch;
 use super::{Flow, Plan, cell, devices};
 use crate::error::Result;
 use crate::plan::value_name;
+use crate::report::rerun::flag;
 use crate::report::{Omission, TableKind};
 use crate::system::System;
 use crate::units::{SizeRange, format_size};

@@ -1,13 +1,8 @@
 //! Spells what a test's line cannot carry as the flags of a command.
 
 use crate::plan::{Transfer, Tuning, value_name};
-use crate::system::System;
+use crate::report::rerun::flag;
 use crate::units::compact_size;
-
-/// Such as ` --unroll 4`, or nothing.
-pub(crate) fn flag(name: &str, value: Option<impl ToString>) -> String {
-    value.map(|value| format!(" --{name} {}", value.to_string())).unwrap_or_default()
-}
 
 pub(super) fn switch(name: &str, is_on: bool) -> String {
     if is_on { format!(" --{name}") } else { String::new() }
@@ -27,16 +22,6 @@ pub(super) fn tuning_flags(tuning: &Tuning) -> String {
         flag("sub-iterations", tuning.sub_iterations),
     ]
     .concat()
-}
-
-/// The `--gpus` that numbers the GPUs as this snapshot does, if it takes one.
-pub(crate) fn gpus_flag(system: &System) -> String {
-    let renumbered = (0..).zip(&system.gpus).any(|(index, gpu)| gpu.ordinal != index);
-    flag("gpus", renumbered.then(|| gpu_list(system)))
-}
-
-pub(super) fn gpu_list(system: &System) -> String {
-    system.gpus.iter().map(|gpu| gpu.ordinal.to_string()).collect::<Vec<_>>().join(",")
 }
 
 /// The comment lines for a test, whose transfers are all tuned alike.

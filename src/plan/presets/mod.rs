@@ -4,7 +4,7 @@
 //! tests out in tables, so a preset needs no view of its own.
 
 pub(crate) mod a2a;
-pub(crate) mod command;
+mod command;
 mod counts;
 mod devices;
 pub(crate) mod fan;

@@ -2,11 +2,11 @@
 
 use clap::ValueEnum;
 
-use super::command::{self, flag};
-use super::{Counts, MAX_TESTS, Plan, a2a, cell, devices, refuse_idle};
+use super::{Counts, MAX_TESTS, Plan, a2a, cell, command, devices, refuse_idle};
 use crate::error::{Error, Result};
 use crate::plan::language::{Inventory, Script, to_line};
 use crate::plan::{CacheHint, MoverKind, Test, Transfer, Tuning, WaveOrder, checks, value_name};
+use crate::report::rerun::{flag, gpu_list, gpus_flag};
 use crate::report::{Cell, Omission, TableKind};
 use crate::system::System;
 use crate::units::{SizeRange, compact_size, format_size, parse_size};
@@ -155,11 +155,11 @@ impl Options {
         let Transfer { bytes, tuning, .. } = &test.transfers[0];
         let tuning = command::tuning_flags(tuning);
         if !self.is_for_a2a() {
-            let (line, gpus) = (to_line(test, false), command::gpus_flag(system));
+            let (line, gpus) = (to_line(test, false), gpus_flag(system));
             return format!("busmark run '{line}'{tuning}{gpus}");
         }
         let (pairs, workers) = (self.pairs.flags(), flag("workers", workers));
-        let (size, gpus) = (compact_size(*bytes), command::gpu_list(system));
+        let (size, gpus) = (compact_size(*bytes), gpu_list(system));
         format!("busmark preset a2a{pairs}{workers}{tuning} --size {size} --gpus {gpus}")
     }
 }

@@ -6,7 +6,6 @@ use maud::{Markup, html};
 
 use super::parts::{self, badge, more};
 use crate::render::{compare, words};
-use crate::report::load::saved_word;
 use crate::report::{Finding, FindingStatus, Note, Report, Status, Test, TransportSummary};
 use crate::units::{approximate_size, format_seconds, format_size};
 
@@ -33,7 +32,7 @@ fn summary(report: &Report) -> String {
         let totals = report.preset.as_ref().and_then(|preset| preset.totals.as_ref());
         let tests = totals.map_or(report.tests.len() as u64, |totals| totals.tests);
         let unusual = report.tests.iter().filter(|test| test.status != Status::Pass);
-        facts.push(words::count(tests, "test") + &tally(unusual.map(|t| t.status.name().into())));
+        facts.push(words::count(tests, "test") + &tally(unusual.map(|t| t.status.name())));
         let transfers = report.tests.iter().flat_map(|test| &test.transfers);
         let checked = transfers.map(|one| one.checked_bytes).fold(0, u64::saturating_add);
         let checked = report.check.as_ref().map_or(checked, |check| check.checked_bytes);
@@ -45,14 +44,14 @@ fn summary(report: &Report) -> String {
     let rules = report.findings.iter().filter(|one| one.status != FindingStatus::NotApplicable);
     if let count @ 1.. = rules.clone().count() {
         let unusual = rules.filter(|one| one.status != FindingStatus::Pass);
-        let unusual = tally(unusual.map(|finding| saved_word(finding.status)));
+        let unusual = tally(unusual.map(|finding| finding.status.name()));
         facts.push(words::count(count as u64, "rule") + &unusual);
     }
     if facts.is_empty() { "No load was run.".into() } else { facts.join("; ") + "." }
 }
 
 /// Such as `, 2 corrupt, 1 slow`.
-fn tally(statuses: impl Iterator<Item = String>) -> String {
+fn tally(statuses: impl Iterator<Item = &'static str>) -> String {
     let mut counts = BTreeMap::<_, u64>::new();
     statuses.for_each(|status| *counts.entry(status).or_default() += 1);
     counts.iter().map(|(status, count)| format!(", {count} {status}")).collect()
@@ -165,7 +164,7 @@ pub(super) fn finding(finding: &Finding) -> Markup {
             @if !text.is_empty() { p { span.aside { (label) ": " } (text) } }
         }
     };
-    item(&saved_word(finding.status), body)
+    item(finding.status.name(), body)
 }
 
 fn odd_cells(report: &Report) -> Vec<Markup> {

@@ -6,7 +6,6 @@ use maud::{Markup, html};
 
 use super::links::{Device, Links};
 use super::parts::{self, more};
-use crate::judge::presets::fill;
 use crate::render::words;
 use crate::report::load::saved_word;
 use crate::report::{Cell, Report, Status, Table, TableKind};
@@ -52,9 +51,10 @@ fn placed_tables(report: &Report) -> Vec<Table> {
         let (row, column) = (index_of(rows, &place.row), index_of(columns, &place.column));
         // `peak` tells of a test's first transfer, and runs the others only as a load beside it.
         let transfer = (test.transfers.len() == 1 || report.command == "peak").then_some(0);
-        cells.push(Cell { row, column, test: Some(index), transfer, ..Cell::default() });
+        let mut cell = Cell { row, column, test: Some(index), transfer, ..Cell::default() };
+        cell.read_figure(test);
+        cells.push(cell);
     }
-    tables.iter_mut().for_each(|table| fill(table, &report.tests, &[]));
     tables
 }
 
@@ -89,16 +89,12 @@ fn link_table(links: &Links) -> Option<Table> {
     })
 }
 
-fn speed(cell: &Cell) -> Option<f64> {
-    cell.gb_per_s.or(cell.latency_seconds.map(f64::recip))
-}
-
 fn heat_map(table: &Table) -> Markup {
     let cells: HashMap<_, _> = table.cells.iter().map(|one| ((one.row, one.column), one)).collect();
     let mut tops = HashMap::<_, f64>::new();
     for cell in &table.cells {
         let top = tops.entry(&cell.siblings).or_default();
-        *top = top.max(speed(cell).unwrap_or(0.0));
+        *top = top.max(cell.speed().unwrap_or(0.0));
     }
     let used = |labels: &[String], index: fn(&Cell) -> usize| -> Vec<usize> {
         let used = table.cells.iter().map(index).filter(|&index| index < labels.len());
@@ -137,7 +133,7 @@ fn heat_map(table: &Table) -> Markup {
 fn heat_cell(cell: &Cell, top: f64, table: &Table) -> Markup {
     let figure = cell.latency_seconds.map_or_else(|| words::rate(cell.gb_per_s), format_seconds);
     let is_best = table.best.as_ref().is_some_and(|best| cell.test == Some(best.test));
-    let heat = speed(cell).map(|speed| speed / top).filter(|heat| heat.is_finite()).unwrap_or(0.0);
+    let heat = cell.speed().map(|speed| speed / top).filter(|heat| heat.is_finite()).unwrap_or(0.0);
     html! {
         @match (cell.omitted, cell.status) {
             (Some(why), _) => td.aside { (saved_word(why).replace('-', " ")) },

@@ -9,7 +9,6 @@ mod tests;
 use std::collections::BTreeSet;
 
 use super::words;
-use crate::plan::presets::command::{flag, gpus_flag};
 use crate::report::{Cell, Preset, Report, Status, Table, Test};
 
 pub(super) fn lines(report: &Report) -> Vec<String> {
@@ -24,7 +23,7 @@ pub(super) fn lines(report: &Report) -> Vec<String> {
 /// A dry run, as a file for `busmark run -f`.
 fn script(report: &Report) -> Vec<String> {
     let name = report.preset.as_ref().map_or("", |preset| &preset.name);
-    let (tests, flags) = (words::count(report.tests.len() as u64, "test"), repeat_flags(report));
+    let (tests, flags) = (words::count(report.tests.len() as u64, "test"), report.rerun_flags());
     let mut lines = vec![format!("# preset {name}: {tests} for busmark run -f -{flags}")];
     let notes = report.notes.iter().flat_map(|note| words::note(0, note));
     lines.extend(notes.map(|line| format!("# {line}")));
@@ -34,12 +33,6 @@ fn script(report: &Report) -> Vec<String> {
         lines.extend(test.notes.iter().map(|note| format!("# {}", note.text)));
     }
     lines
-}
-
-/// The flags with which `run` takes the same GPUs and sends the same kind of data.
-fn repeat_flags(report: &Report) -> String {
-    let pattern = flag("pattern", report.options.get("pattern"));
-    [gpus_flag(&report.system), flag("seed", report.seed), pattern].concat()
 }
 
 fn tables(report: &Report, tables: &[Table]) -> Vec<String> {

@@ -16,7 +16,7 @@ pub(super) fn lines(report: &Report, totals: &Totals) -> Vec<String> {
         if number < DETAILED_FAILURES {
             lines.extend(words::trouble(test));
         }
-        let (line, flags) = (test.line.as_deref().unwrap_or_default(), super::repeat_flags(report));
+        let (line, flags) = (test.line.as_deref().unwrap_or_default(), report.rerun_flags());
         lines.extend([format!("  busmark run '{line}'{flags}"), String::new()]);
     }
     let summary = format!(

@@ -43,7 +43,7 @@ pub(super) fn render(report: &Report) -> String {
     out.add(DURATION, &[], report.elapsed_seconds);
     report.tests.iter().for_each(|test| add_test(&mut out, test));
     for finding in &report.findings {
-        out.add(FINDING, &[("rule", &finding.rule), ("status", &saved_word(finding.status))], 1.0);
+        out.add(FINDING, &[("rule", &finding.rule), ("status", finding.status.name())], 1.0);
     }
     for path in report.check.iter().flat_map(|check| &check.paths) {
         out.add(PATH, &[("path", &path.name), ("status", path.verdict.name())], 1.0);

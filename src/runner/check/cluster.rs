@@ -9,9 +9,7 @@ use crate::judge::check::{among_nodes, by_itself};
 use crate::plan::check::Path;
 use crate::plan::pipe::Plan;
 use crate::ranks::Ranks;
-use crate::report::{
-    CheckedNode, CheckedPath, FindingStatus, PathKind, PathVerdict, Report, Status,
-};
+use crate::report::{CheckedNode, CheckedPath, PathKind, PathVerdict, Report, Status};
 use crate::runner::{Progress, pipe};
 use crate::units::{SizeRange, format_size};
 
@@ -49,7 +47,6 @@ fn run_into(
         }
         patient.barrier()?;
     }
-    let is_problem = |status| matches!(status, FindingStatus::Warn | FindingStatus::Fail);
     let paths = report.check.iter().flat_map(|check| check.paths.clone());
     let own = CheckedNode {
         rank: ranks.rank(),
@@ -60,7 +57,7 @@ fn run_into(
         findings: report
             .findings
             .iter()
-            .filter(|finding| is_problem(finding.status))
+            .filter(|finding| finding.status.is_problem())
             .cloned()
             .collect(),
     };

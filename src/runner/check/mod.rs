@@ -120,7 +120,7 @@ impl NodeCheck {
         let mut report = self.report(round, check);
         report.findings = diagnoses.iter().map(doctor::Diagnosis::finding).collect();
         report.findings.extend(inventory::finding(&self.demands.profile.expect, system));
-        report.findings.sort_by_key(|finding| std::cmp::Reverse(doctor::urgency(finding.status)));
+        report.findings.sort_by_key(|finding| std::cmp::Reverse(finding.status.urgency()));
         let paths = &mut report.check.get_or_insert_default().paths;
         let interrupted = interrupt::check().is_err();
         for path in paths.iter_mut().filter(|path| path.verdict == PathVerdict::Skipped) {

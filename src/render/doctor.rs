@@ -1,25 +1,14 @@
 //! The tables of `busmark doctor`.
 
-mod manual;
-mod script;
-
 use super::{csv, words};
-use crate::judge::doctor::urgency;
-use crate::report::FindingStatus::{self, Fail, NotApplicable, Pass, Unknown, Warn};
+use crate::report::FindingStatus::{Fail, NotApplicable, Pass, Unknown, Warn};
 use crate::report::{Finding, Report};
-
-fn name(status: FindingStatus) -> &'static str {
-    ["n/a", "pass", "unknown", "warn", "fail"][urgency(status)]
-}
 
 /// A finding with what it costs and what to do.
 pub(super) fn finding(finding: &Finding) -> Vec<String> {
     let Finding { rule, status, evidence, consequence, fix } = finding;
-    let status = if matches!(status, Fail | Warn) {
-        name(*status).to_uppercase()
-    } else {
-        name(*status).into()
-    };
+    let status =
+        if status.is_problem() { status.name().to_uppercase() } else { status.name().into() };
     let mut lines = words::paragraph(0, &format!("{status} {rule}: {evidence}"));
     for (label, text) in [("Why it matters", consequence), ("Fix", fix)] {
         if !text.is_empty() {
@@ -82,6 +71,6 @@ pub(super) fn csv(report: &Report) -> String {
     let rows = report
         .findings
         .iter()
-        .map(|f| [&*report.host, &f.rule, name(f.status), &f.evidence, &f.consequence, &f.fix]);
+        .map(|f| [&*report.host, &f.rule, f.status.name(), &f.evidence, &f.consequence, &f.fix]);
     csv::write([header].into_iter().chain(rows).map(|row| row.map(csv::text).into()))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::report::{BestSetting, Cell, Status, Table, Test};
+use crate::report::{BestSetting, Cell, Table, Test};
 
 /// A cell is odd below this share of its siblings' speed. Healthy links differ by far less.
 const ODD_BELOW: f64 = 0.8;
@@ -11,7 +11,7 @@ const ODD_BELOW: f64 = 0.8;
 pub(crate) fn fill(table: &mut Table, tests: &[Test], commands: &[String]) {
     for cell in &mut table.cells {
         if let Some(test) = cell.test.and_then(|index| tests.get(index)) {
-            read_figure(cell, test);
+            cell.read_figure(test);
         }
     }
     compare(table, commands);
@@ -24,30 +24,13 @@ pub(crate) fn compare(table: &mut Table, commands: &[String]) {
 }
 
 pub(crate) fn read_figure(cell: &mut Cell, test: &Test) {
-    let transfer = cell.transfer.and_then(|index| test.transfers.get(index));
-    cell.status = match (test.status, transfer) {
-        (Status::Corrupt, Some(intact)) if intact.corrupt_iterations == 0 => match test.reason {
-            Some(_) => Status::Error,
-            None => Status::Pass,
-        },
-        (status, _) => status,
-    };
-    if matches!(cell.status, Status::Pass | Status::Slow) {
-        cell.latency_seconds = transfer.and_then(|transfer| transfer.latency_seconds);
-        let rate = transfer.map_or(test.aggregate_gb_per_s, |transfer| transfer.gb_per_s);
-        cell.gb_per_s = rate.filter(|_| cell.latency_seconds.is_none());
-    }
-}
-
-fn speed(cell: &Cell) -> Option<f64> {
-    let speed = cell.gb_per_s.or(cell.latency_seconds.map(f64::recip));
-    speed.filter(|speed| speed.is_normal())
+    cell.read_figure(test);
 }
 
 fn compare_siblings(cells: &mut [Cell]) {
     let mut kinds = HashMap::<_, Vec<_>>::new();
     for cell in cells {
-        if let Some((kind, speed)) = cell.siblings.clone().zip(speed(cell)) {
+        if let Some((kind, speed)) = cell.siblings.clone().zip(cell.speed()) {
             kinds.entry(kind).or_default().push((speed, cell));
         }
     }

@@ -1,9 +1,12 @@
 //! `busmark doctor`.
 
+mod manual;
+mod script;
+
 use super::output::{OutputOptions, print};
 use super::topo::{SurveyOptions, deliver};
 use crate::error::{Error, Result};
-use crate::judge::doctor::{Diagnosis, RULES, Rule, examine};
+use crate::judge::doctor::{Diagnosis, RULES, examine};
 use crate::report::Status;
 use crate::text::quoted;
 
@@ -45,7 +48,7 @@ pub(super) struct Arguments {
 impl Arguments {
     pub(super) fn execute(self) -> Result<Status> {
         let page = self.explain.as_deref().map(explain).transpose()?;
-        if let Some(page) = page.or(self.bios.then(Rule::bios_checklist)) {
+        if let Some(page) = page.or(self.bios.then(manual::bios_checklist)) {
             return print(&page).map(|()| Status::Pass);
         }
         let start = std::time::Instant::now();
@@ -54,7 +57,7 @@ impl Arguments {
         report.findings = diagnoses.iter().map(Diagnosis::finding).collect();
         report.settle_status();
         if self.script {
-            return print(&report.fix_script(&diagnoses)).map(|()| report.status);
+            return print(&script::of_fixes(&report.host, &diagnoses)).map(|()| report.status);
         }
         if self.all {
             report.options.insert("all".into(), "true".into());
@@ -65,10 +68,10 @@ impl Arguments {
 
 fn explain(name: &str) -> Result<String> {
     if name == "all" {
-        return Ok(Rule::manual());
+        return Ok(manual::in_markdown());
     }
     let rule = RULES.iter().find(|rule| rule.name.eq_ignore_ascii_case(name));
-    rule.map(Rule::explanation).ok_or_else(|| {
+    rule.map(manual::of_rule).ok_or_else(|| {
         let names: Vec<_> = RULES.iter().map(|rule| rule.name).collect();
         Error::input(format!(
             "there is no rule {}; the rules are {}",

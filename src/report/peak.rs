@@ -1,9 +1,25 @@
-//! A user's own kernel, against what the memory can do.
+//! For `peak`: the labels of its tests' places, which saved reports hold, and the user's own kernel.
+
+use std::fmt::Display;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Rates here are traffic: bytes read plus bytes written.
+pub(crate) const DRIVER_COPY: &str = "driver copy";
+pub(crate) const LINK_DIRECTIONS: [&str; 2] = ["to GPU", "from GPU"];
+pub(crate) const PINNED_ROW: &str = "pinned, copy engine";
+pub(crate) const PAGEABLE_ROW: &str = "pageable, copy engine";
+
+pub(crate) fn memory_table(memory: impl Display) -> String {
+    format!("{memory} memory")
+}
+
+pub(crate) fn link_table(gpu: u32) -> String {
+    format!("G{gpu} host link")
+}
+
+/// A user's own kernel, against what the memory can do. Rates here are traffic: bytes read plus
+/// bytes written.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]

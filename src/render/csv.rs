@@ -44,7 +44,7 @@ fn row(report: &Report, test: &Test, transfer: &Transfer) -> Vec<(&'static str, 
     ]
 }
 
-pub(super) fn render(report: &Report) -> String {
+pub(super) fn of_transfers(report: &Report) -> String {
     let header = row(report, &Test::default(), &Transfer::default());
     let header = header.into_iter().map(|(name, _)| name.to_owned()).collect();
     let rows = report.tests.iter().flat_map(|test| {
@@ -61,7 +61,7 @@ pub(super) fn write(rows: impl Iterator<Item = Vec<String>>) -> String {
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }
 
-fn number(value: Option<impl ToString>) -> String {
+pub(super) fn number(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 

@@ -18,63 +18,73 @@ use clap::ValueEnum;
 
 use crate::report::Report;
 
-/// A way to write a report.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
-#[non_exhaustive]
-pub enum Format {
+/// Declares the formats: a variant, its extension for `-o`, and the function that writes it.
+macro_rules! formats {
+    ($($(#[$attribute:meta])* $variant:ident($extension:literal, $render:path),)*) => {
+        /// A way to write a report.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+        #[non_exhaustive]
+        pub enum Format {
+            $($(#[$attribute])* $variant,)*
+        }
+
+        impl Format {
+            pub(crate) const EXTENSIONS: [(&'static str, Self); [$($extension),*].len()] =
+                [$(($extension, Self::$variant)),*];
+        }
+
+        impl Report {
+            /// The report as text.
+            pub fn render(&self, format: Format) -> String {
+                match format {
+                    $(Format::$variant => $render(self),)*
+                }
+            }
+        }
+    };
+}
+
+formats! {
     /// For people
     #[default]
-    Table,
+    Table("txt", table),
     /// Everything, in the form that later releases read
-    Json,
-    /// A row for each transfer
-    Csv,
+    Json("json", json),
+    /// For spreadsheets: a row for each transfer, path, rule or change
+    Csv("csv", rows),
     /// One page with pictures, which opens offline
-    Html,
+    Html("html", html::render),
     /// Metrics for node_exporter's textfile collector
-    Prometheus,
+    Prometheus("prom", prometheus::render),
 }
 
-impl Format {
-    pub(crate) const EXTENSIONS: [(&'static str, Self); 5] = [
-        ("json", Self::Json),
-        ("csv", Self::Csv),
-        ("txt", Self::Table),
-        ("html", Self::Html),
-        ("prom", Self::Prometheus),
-    ];
-}
+/// What a command's report shows in a terminal, and in CSV.
+type View = (fn(&Report) -> Vec<String>, fn(&Report) -> String);
 
-impl Report {
-    /// The report as text.
-    pub fn render(&self, format: Format) -> String {
-        match format {
-            Format::Table => table(self),
-            Format::Json => {
-                serde_json::to_string_pretty(self).expect("a report is plain data") + "\n"
-            }
-            Format::Csv if self.command == "compare" => compare::csv(self),
-            Format::Csv if self.command == "check" => check::csv(self),
-            Format::Csv if self.command == "topo" => topo::csv(self),
-            Format::Csv if self.command == "doctor" => doctor::csv(self),
-            Format::Csv => csv::render(self),
-            Format::Html => html::render(self),
-            Format::Prometheus => prometheus::render(self),
-        }
+fn view(report: &Report) -> View {
+    match report.command.as_str() {
+        "check" => (check::lines, check::csv),
+        "compare" => (compare::lines, compare::csv),
+        "doctor" => (doctor::lines, doctor::csv),
+        "peak" => (peak::lines, csv::of_transfers),
+        "pipe" => (pipe::lines, csv::of_transfers),
+        "preset" => (preset::lines, csv::of_transfers),
+        "topo" => (topo::lines, topo::csv),
+        _ => (transfers::lines, csv::of_transfers),
     }
 }
 
 fn table(report: &Report) -> String {
-    let lines = match report.command.as_str() {
-        "topo" => topo::lines(report),
-        "doctor" => doctor::lines(report),
-        "preset" => preset::lines(report),
-        "compare" => compare::lines(report),
-        "pipe" => pipe::lines(report),
-        "check" => check::lines(report),
-        "peak" => peak::lines(report),
-        _ => transfers::lines(report),
-    };
+    let (lines, _) = view(report);
     // Names and comments are the user's text, and may hold anything.
-    lines.iter().map(|line| crate::text::printable(line.trim_end()) + "\n").collect()
+    lines(report).iter().map(|line| crate::text::printable(line.trim_end()) + "\n").collect()
+}
+
+fn rows(report: &Report) -> String {
+    let (_, csv) = view(report);
+    csv(report)
+}
+
+fn json(report: &Report) -> String {
+    serde_json::to_string_pretty(report).expect("a report is plain data") + "\n"
 }

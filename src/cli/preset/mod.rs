@@ -12,8 +12,7 @@ use crate::backends::verbs;
 use crate::engine::Settings;
 use crate::error::Result;
 use crate::plan::Part;
-use crate::plan::presets::nic::{a2a as nic_a2a, p2p as nic_p2p, rings as nic_rings};
-use crate::plan::presets::{Plan, Planner, fan, latency, local_remote, p2p, rings, scaling, tune};
+use crate::plan::presets::{self, Plan, Planner};
 use crate::ranks::RankOptions;
 use crate::report::Status;
 use crate::runner::cluster::ClusterPlanner;
@@ -42,21 +41,21 @@ macro_rules! presets {
 
 presets! {
     A2a("a2a", nic::AllToAll),
-    P2p("p2p", Tunable<p2p::Options>, p2p::plan),
+    P2p("p2p", Tunable<presets::p2p::Options>, presets::p2p::plan),
     /// One GPU sends to ever more of its peers at once
     #[command(after_help = "Example:\n  busmark preset one2all --local-gpu 3 --executor dma")]
-    OneToAll("one2all", Tunable<fan::Options>, fan::one_to_all),
+    OneToAll("one2all", Tunable<presets::fan::Options>, presets::fan::one_to_all),
     /// One GPU receives from ever more of its peers at once
     #[command(after_help = "Example:\n  busmark preset all2one --peers 2 --all-subsets")]
-    AllToOne("all2one", Tunable<fan::Options>, fan::all_to_one),
-    Scaling("scaling", Tunable<scaling::Options>, scaling::plan),
-    LocalRemote("local-remote", Tunable<local_remote::Options>, local_remote::plan),
-    Rings("rings", Tunable<rings::Options>, rings::plan),
-    NicRings("nic-rings", Networked<nic_rings::Options>, nic_rings::plan),
-    NicP2p("nic-p2p", Networked<nic_p2p::Options>, nic_p2p::plan),
-    NicA2a("nic-a2a", Networked<nic_a2a::Options>, nic_a2a::plan),
-    Tune("tune", Plain<tune::Options>, tune::plan),
-    Latency("latency", Plain<latency::Options>, latency::plan),
+    AllToOne("all2one", Tunable<presets::fan::Options>, presets::fan::all_to_one),
+    Scaling("scaling", Tunable<presets::scaling::Options>, presets::scaling::plan),
+    LocalRemote("local-remote", Tunable<presets::local_remote::Options>, presets::local_remote::plan),
+    Rings("rings", Tunable<presets::rings::Options>, presets::rings::plan),
+    NicRings("nic-rings", Networked<presets::nic::rings::Options>, presets::nic::rings::plan),
+    NicP2p("nic-p2p", Networked<presets::nic::p2p::Options>, presets::nic::p2p::plan),
+    NicA2a("nic-a2a", Networked<presets::nic::a2a::Options>, presets::nic::a2a::plan),
+    Tune("tune", Plain<presets::tune::Options>, presets::tune::plan),
+    Latency("latency", Plain<presets::latency::Options>, presets::latency::plan),
     Stress("stress", stress::Flags),
 }
 

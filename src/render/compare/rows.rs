@@ -1,6 +1,6 @@
 //! A comparison as CSV: a row for each change and each setting, or one for a report without any.
 
-use crate::render::csv::{text, write};
+use crate::render::csv::{number, text, write};
 use crate::report::load::saved_word;
 use crate::report::{Change, ComparedReport, Report, SettingChange};
 
@@ -42,7 +42,6 @@ fn rows(compared: &ComparedReport) -> Vec<Vec<String>> {
 }
 
 fn change(change: &Change) -> Difference {
-    let number = |value: Option<f64>| value.map_or_else(String::new, |value| value.to_string());
     let unit = change.reference_gb_per_s.and(Some("GB/s"));
     [
         saved_word(change.kind),

@@ -10,7 +10,7 @@ use crate::system::{Gpu, System, Vendor};
 const GPU_L1_BYTES: u64 = 32 << 10;
 
 /// The last cache before a GPU's memory. AMD's runtime tells only of L2, which is not the last.
-pub(crate) fn last_gpu_cache(gpu: &Gpu) -> (&'static str, u64) {
+fn last_gpu_cache(gpu: &Gpu) -> (&'static str, u64) {
     match (gpu.vendor, gpu.architecture.as_str()) {
         (Vendor::Amd, "gfx942" | "gfx950") => ("L3", 256 << 20),
         (Vendor::Amd, "gfx1100") => ("L3", 96 << 20),
@@ -52,9 +52,7 @@ pub(super) fn residences(
 fn in_gpu(transfer: &Transfer, bytes: u64, system: &System) -> Option<String> {
     let (route, tuning) = (&transfer.route, &transfer.tuning);
     let gpu = &system.gpus[route.mover.index as usize];
-    let local = route.locations().all(|location| {
-        location.kind.is_on_gpu() && system.gpus[location.index as usize].ordinal == gpu.ordinal
-    });
+    let local = route.stays_on_card(gpu, system);
     let reads_stay_in_l1 = route.destinations.is_empty()
         && tuning.passes() > 1
         && !tuning.cache_hint.is_some_and(CacheHint::streams_loads);

@@ -23,12 +23,12 @@ pub(crate) fn of(transfer: &Transfer, system: &System) -> Option<Limit> {
         return limits?.into_iter().min_by(|a, b| a.gb_per_s.total_cmp(&b.gb_per_s));
     }
     let gpu = system.gpus.get(route.mover.index as usize).filter(|_| route.mover.kind.is_gpu())?;
-    let local = |location: &&Location| {
-        location.kind.is_on_gpu() && system.gpus[location.index as usize].ordinal == gpu.ordinal
-    };
     let on_host = |location: &&Location| !location.kind.is_on_gpu();
     // Managed pages may be anywhere, and the runtime does not give the speed of a peer link.
-    if route.locations().any(|l| l.kind == MemoryKind::Managed || !(local(&l) || on_host(&l))) {
+    let is_known = |at: &Location| {
+        on_host(&at) || at.kind != MemoryKind::Managed && at.is_on_card(gpu, system)
+    };
+    if !route.locations().all(is_known) {
         return None;
     }
     let crossings =

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::Tuning;
+use crate::system::{Gpu, System};
 
 /// A kind of memory. Null memory (`N`) is an empty list of locations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -72,6 +73,12 @@ impl Location {
     /// A location on rank 0.
     pub(crate) fn new(kind: MemoryKind, index: u32) -> Self {
         Self { rank: 0, kind, index }
+    }
+
+    /// Whether it lies in the memory of this GPU's card, which logical GPUs share.
+    pub(crate) fn is_on_card(self, gpu: &Gpu, system: &System) -> bool {
+        let owner = system.gpus.get(self.index as usize).filter(|_| self.kind.is_on_gpu());
+        owner.is_some_and(|owner| owner.ordinal == gpu.ordinal)
     }
 }
 
@@ -153,6 +160,11 @@ pub(crate) struct Route {
 impl Route {
     pub(crate) fn locations(&self) -> impl Iterator<Item = &Location> {
         self.sources.iter().chain(&self.destinations)
+    }
+
+    /// Whether all its buffers lie in the memory of this GPU's card.
+    pub(crate) fn stays_on_card(&self, gpu: &Gpu, system: &System) -> bool {
+        self.locations().all(|location| location.is_on_card(gpu, system))
     }
 }
 
@@ -270,7 +282,7 @@ impl fmt::Display for Transfer {
     }
 }
 
-impl crate::system::System {
+impl System {
     /// The index of the NUMA node that host memory at `location` lies on.
     pub(crate) fn node_index(&self, location: Location) -> u32 {
         if !location.kind.is_indexed_by_gpu() {

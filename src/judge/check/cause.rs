@@ -138,3 +138,19 @@ pub(super) fn share_of(share: f64, whose: &str) -> String {
     let share = named.map_or(format!("{:.0}%", share * 100.0), |(_, name)| name.into());
     format!("{share} of {whose} rate")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::judge::doctor::RULES;
+
+    #[test]
+    fn every_rule_that_may_be_blamed_exists() {
+        let of = |kind| rules_for(&CheckedPath { kind, ..CheckedPath::default() }).concat();
+        let of_kinds =
+            [PathKind::HostMemory, PathKind::HostToGpu, PathKind::GpuToGpu, PathKind::Nic];
+        for name in of_kinds.into_iter().flat_map(of).chain(OF_DAMAGE.iter().copied()) {
+            assert!(RULES.iter().any(|rule| rule.name == name), "{name}");
+        }
+    }
+}

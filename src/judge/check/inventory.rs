@@ -1,9 +1,9 @@
 //! Whether the hardware that should be there was there to measure.
 
-use crate::judge::doctor::{Absence, absent_gpus};
+use crate::judge::doctor::{Absence, absent_gpus, runtime_fault};
 use crate::plan::check::profile::Expected;
 use crate::report::{CheckedPath, Finding, FindingStatus, PathKind, PathVerdict};
-use crate::system::System;
+use crate::system::{Gpu, System};
 
 /// The GPUs that were not measured. `whole` is the host before `--gpus` chose among them.
 pub(crate) fn unmeasured_gpus(whole: &System, chosen: &System) -> Vec<CheckedPath> {
@@ -28,10 +28,7 @@ pub(crate) fn unmeasured_gpus(whole: &System, chosen: &System) -> Vec<CheckedPat
         entries.push(entry(name, PathVerdict::Skipped, "left out by --gpus".into()));
     }
     // A sandbox may hide the bus, and leave only the runtime's word for a broken driver.
-    let reasons = whole.no_gpu_reason.iter().flat_map(|reasons| reasons.split("; "));
-    let harmless = ["cannot be loaded", "STUB_LIBRARY", "NO_DEVICE", "NoDevice", "no device"];
-    let mut broken = reasons.filter(|reason| !harmless.iter().any(|words| reason.contains(words)));
-    if let Some(reason) = broken.next().filter(|_| entries.is_empty()) {
+    if let Some(reason) = runtime_fault(whole).filter(|_| entries.is_empty()) {
         entries.push(entry("GPU runtime".into(), PathVerdict::Fail, reason.into()));
     }
     entries
@@ -42,11 +39,9 @@ pub(crate) fn finding(expected: &Expected, system: &System) -> Option<Finding> {
     let mut cards: Vec<_> = system.gpus.iter().filter(|gpu| !gpu.integrated).collect();
     cards.sort_by_key(|gpu| gpu.ordinal);
     cards.dedup_by_key(|gpu| gpu.ordinal);
-    let is_active =
-        |nic: &&crate::system::Nic| nic.ports.iter().any(|p| p.state.as_deref() == Some("ACTIVE"));
     let counts = [
         ("GPUs", expected.gpus, cards.len()),
-        ("active NICs", expected.nics, system.nics.iter().filter(is_active).count()),
+        ("active NICs", expected.nics, system.nics.iter().filter(|nic| nic.is_active()).count()),
         ("NUMA nodes", expected.numa_nodes, system.numa_nodes.len()),
     ];
     let count = |(what, wanted, found): (&str, Option<usize>, usize)| {
@@ -54,8 +49,7 @@ pub(crate) fn finding(expected: &Expected, system: &System) -> Option<Finding> {
     };
     let mut results: Vec<_> = counts.into_iter().filter_map(count).collect();
     if let Some(name) = &expected.gpu_name {
-        let is_other =
-            |gpu: &&&crate::system::Gpu| !gpu.name.to_lowercase().contains(&name.to_lowercase());
+        let is_other = |gpu: &&&Gpu| !gpu.name.to_lowercase().contains(&name.to_lowercase());
         results.push(match (cards.iter().find(is_other), cards.is_empty()) {
             (Some(gpu), _) => {
                 (false, format!("the GPU at {} is a {}, not {name}", gpu.pci_address, gpu.name))
@@ -74,7 +68,9 @@ pub(crate) fn finding(expected: &Expected, system: &System) -> Option<Finding> {
     };
     if !holds {
         finding.consequence = "The node does not have what its jobs count on.".into();
-        finding.fix = "Compare `busmark topo` with a good node's, and see whether a scheduler or container hides devices.".into();
+        finding.fix = "Compare `busmark topo` with a good node's, and see whether a scheduler \
+                       or container hides devices."
+            .into();
     }
     (!results.is_empty()).then_some(finding)
 }

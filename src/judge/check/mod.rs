@@ -2,6 +2,8 @@
 
 pub(crate) mod cause;
 pub(crate) mod inventory;
+mod links;
+pub(crate) mod marks;
 #[cfg(test)]
 mod tests;
 

@@ -1,12 +1,13 @@
 use super::cause::Evidence;
+use super::marks::{ALL_TO_ALL, GPU_MEMORY, Marks, NVLINK, PCIE, PCIE_BOTH_WAYS, XGMI};
 use super::*;
-use crate::plan::check::{ALL_TO_ALL, GPU_MEMORY, Marks, NVLINK, PCIE, PCIE_BOTH_WAYS, Path, XGMI};
 use crate::report::{Limit, Percentiles, Transfer};
 
 fn judged(marks: Marks, limit: f64, rate: f64) -> CheckedPath {
     let limit = Limit { gb_per_s: limit, basis: String::new() };
-    let path = Path::new(PathKind::HostToGpu, "path".into(), "alike", Vec::new());
-    let mut listing = path.limited(Some(limit), Some(marks)).listing;
+    let (kind, siblings) = (PathKind::HostToGpu, "alike".into());
+    let mut listing = CheckedPath { kind, siblings, ..CheckedPath::default() };
+    marks::set(&mut listing, Some(limit), Some(marks));
     by_itself(&mut listing, Status::Pass, Some(rate));
     listing
 }

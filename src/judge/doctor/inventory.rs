@@ -25,6 +25,20 @@ pub(crate) fn absent_gpus(system: &System) -> Vec<(String, Absence)> {
     facts.gpus().filter_map(|gpu| Some((gpu.address.clone(), absence(&facts, gpu)?))).collect()
 }
 
+/// The runtime's reason for having no GPU, unless that is only a lack of its library or of cards.
+pub(crate) fn runtime_fault(system: &System) -> Option<&str> {
+    let mut reasons = system.no_gpu_reason.as_deref()?.split("; ");
+    reasons.find(|reason| !lacks_library(reason) && !finds_no_device(reason))
+}
+
+fn lacks_library(reason: &str) -> bool {
+    reason.contains("cannot be loaded") || reason.contains("STUB_LIBRARY")
+}
+
+fn finds_no_device(reason: &str) -> bool {
+    ["NO_DEVICE", "NoDevice", "no device"].iter().any(|words| reason.contains(words))
+}
+
 fn is_passed_on(device: &PciDevice) -> bool {
     matches!(device.driver.as_deref(), Some("vfio-pci" | "pci-stub"))
 }
@@ -40,9 +54,7 @@ fn absence(facts: &Facts, gpu: &PciDevice) -> Option<Absence> {
     };
     let reasons = system.no_gpu_reason.as_deref().unwrap_or_default();
     let reason = reasons.split("; ").find(|reason| reason.contains(library)).unwrap_or(reasons);
-    let is_missing = reason.contains("cannot be loaded") || reason.contains("STUB_LIBRARY");
-    let finds_none =
-        ["NO_DEVICE", "NoDevice", "no device"].iter().any(|words| reason.contains(words));
+    let (is_missing, finds_none) = (lacks_library(reason), finds_no_device(reason));
     let is_set = |name: &&&str| facts.variable(name).flatten().is_some();
     let is_split = survey
         .cards

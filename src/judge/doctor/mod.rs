@@ -15,7 +15,7 @@ mod tests;
 mod verdict;
 
 use facts::Facts;
-pub(crate) use inventory::{Absence, absent_gpus};
+pub(crate) use inventory::{Absence, absent_gpus, runtime_fault};
 pub(crate) use verdict::{Change, Verdict};
 
 use crate::report::Finding;

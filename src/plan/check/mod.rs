@@ -1,27 +1,12 @@
-//! The paths of a node: a test for each, and what each should reach.
+//! The paths of a node, and a test for each.
 
-mod links;
 pub(crate) mod profile;
 
 use super::checks;
 use super::language::Inventory;
 use super::{Location, MemoryKind, Mover, MoverKind, Test, Transfer, Tuning};
-use crate::report::{CheckedPath, Limit, PathKind};
-use crate::system::{Gpu, Nic, System, Vendor};
-
-/// Shares of the limit: a path is slow under the first, and passes from the second.
-pub(crate) type Marks = (f64, f64);
-
-/// Healthy cards reach from 64% (H200, by DCGM's method) to 90%.
-pub(crate) const GPU_MEMORY: Marks = (0.60, 0.60);
-/// Packet headers alone take 10 to 15% of the line rate.
-pub(crate) const PCIE: Marks = (0.65, 0.80);
-/// Each direction also carries the other's requests and acknowledgements.
-pub(crate) const PCIE_BOTH_WAYS: Marks = (0.45, 0.65);
-pub(crate) const NVLINK: Marks = (0.60, 0.70);
-/// A healthy link reaches about 75%.
-pub(crate) const XGMI: Marks = (0.55, 0.65);
-pub(crate) const ALL_TO_ALL: Marks = (0.40, 0.50);
+use crate::report::{CheckedPath, PathKind};
+use crate::system::{Gpu, Nic, NumaNode, System, Vendor};
 
 /// A memory is measured at a multiple of the links' size, to get well past its caches.
 const GPU_MEMORY_SIZES: u64 = 4;
@@ -33,21 +18,29 @@ pub(crate) struct Path {
     pub listing: CheckedPath,
     /// `None` if it is skipped, for the listing's `cause`.
     pub test: Option<Test>,
-    /// The PCI addresses or port names of the devices on it.
-    pub devices: Vec<String>,
+    pub subject: Subject,
+}
+
+/// The devices that a path is about, by their indexes in the snapshot.
+#[derive(Clone, Debug)]
+pub(crate) enum Subject {
+    Node(u32),
+    Gpu(u32),
+    /// Each sender with its receiver.
+    GpuPairs(Vec<[u32; 2]>),
+    Nic(u32),
+    Ranks,
 }
 
 impl Path {
     pub(crate) fn new(
         kind: PathKind,
         name: String,
-        siblings: &str,
+        subject: Subject,
         transfers: Vec<Transfer>,
     ) -> Self {
         let test = Some(Test { name: name.clone(), transfers, ..Test::default() });
-        let listing =
-            CheckedPath { name, kind, siblings: siblings.into(), ..CheckedPath::default() };
-        Self { listing, test, devices: Vec::new() }
+        Self { listing: CheckedPath { name, kind, ..CheckedPath::default() }, test, subject }
     }
 
     pub(crate) fn skipped(mut self, why: impl Into<String>) -> Self {
@@ -55,16 +48,19 @@ impl Path {
         self
     }
 
-    pub(crate) fn limited(mut self, limit: Option<Limit>, marks: Option<Marks>) -> Self {
-        let marks = limit.as_ref().zip(marks);
-        self.listing.floor_gb_per_s = marks.map(|(limit, (floor, _))| limit.gb_per_s * floor);
-        self.listing.pass_gb_per_s = marks.map(|(limit, (_, pass))| limit.gb_per_s * pass);
-        self.listing.limit = limit;
-        self
-    }
-
-    fn through<'a>(self, gpus: impl IntoIterator<Item = &'a Gpu>) -> Self {
-        Self { devices: gpus.into_iter().map(|gpu| gpu.pci_address.clone()).collect(), ..self }
+    /// The PCI addresses and port names by which the doctor's rules know its devices.
+    pub(crate) fn devices(&self, system: &System) -> Vec<String> {
+        let address = |&gpu: &u32| system.gpus[gpu as usize].pci_address.clone();
+        match &self.subject {
+            Subject::Gpu(gpu) => vec![address(gpu)],
+            Subject::GpuPairs(pairs) => pairs.iter().flatten().map(address).collect(),
+            Subject::Nic(index) => {
+                let nic = &system.nics[*index as usize];
+                let ports = nic.ports.iter().map(|port| format!("{}:{}", nic.name, port.number));
+                nic.pci_address.clone().into_iter().chain(ports).collect()
+            }
+            Subject::Node(_) | Subject::Ranks => Vec::new(),
+        }
     }
 }
 
@@ -76,10 +72,10 @@ pub(crate) fn paths(system: &System, bytes: u64) -> Vec<Path> {
     for &(index, gpu) in &gpus {
         paths.extend(of_gpu(system, index, gpu, bytes));
     }
-    paths.extend(between_gpus(system, &gpus, bytes));
+    paths.extend(between_gpus(&gpus, bytes));
     paths.extend((0..).zip(&system.nics).map(|(index, nic)| of_nic(index, nic, bytes)));
     for (index, gpu) in integrated {
-        let path = Path::new(PathKind::Gpu, format!("G{index}"), "", Vec::new());
+        let path = Path::new(PathKind::Gpu, format!("G{index}"), Subject::Gpu(index), Vec::new());
         paths.push(
             path.skipped(format!("{} is integrated, and shares the host's memory", gpu.name)),
         );
@@ -105,16 +101,11 @@ fn copy(from: Location, kind: MoverKind, index: u32, to: Location, bytes: u64) -
 fn host_memories(system: &System, bytes: u64) -> Vec<Path> {
     let nearest_with_cpus = system.numa_nodes.iter().position(|node| node.cores > 0).unwrap_or(0);
     let nodes = (0..).zip(&system.numa_nodes).filter(|(_, node)| node.memory_allowed);
-    let path = |(index, node): (u32, &crate::system::NumaNode)| {
+    let path = |(index, node): (u32, &NumaNode)| {
         let memory = Location::new(MemoryKind::Pinned, index);
         let mover = if node.cores > 0 { index } else { nearest_with_cpus as u32 };
-        // A node without cores is at a distance of its own, and has no equals.
-        let siblings = match node.cores {
-            0 => String::new(),
-            cores => format!("{cores} cores of {}", system.cpu_model),
-        };
         let transfers = vec![copy(memory, MoverKind::Cpu, mover, memory, bytes)];
-        Path::new(PathKind::HostMemory, format!("{memory} memory"), &siblings, transfers)
+        Path::new(PathKind::HostMemory, format!("{memory} memory"), Subject::Node(index), transfers)
     };
     nodes.map(path).collect()
 }
@@ -123,7 +114,7 @@ fn of_gpu(system: &System, index: u32, gpu: &Gpu, bytes: u64) -> [Path; 4] {
     let [device, host] =
         [MemoryKind::Device, MemoryKind::NearestPinned].map(|kind| Location::new(kind, index));
     // A job may be kept off the nearest node's memory.
-    let allowed = |node: &crate::system::NumaNode| node.memory_allowed;
+    let allowed = |node: &NumaNode| node.memory_allowed;
     let host = match system.numa_nodes.iter().position(allowed) {
         Some(other) if !allowed(&system.numa_nodes[system.node_index(host) as usize]) => {
             Location::new(MemoryKind::Pinned, other as u32)
@@ -134,49 +125,26 @@ fn of_gpu(system: &System, index: u32, gpu: &Gpu, bytes: u64) -> [Path; 4] {
         [(host, device), (device, host)].map(|(a, b)| copy(a, MoverKind::Dma, index, b, bytes));
     let mover = if gpu.runs_kernels { MoverKind::Kernel } else { MoverKind::Dma };
     let local = copy(device, mover, index, device, bytes.saturating_mul(GPU_MEMORY_SIZES));
-    let link = links::host_link(system, gpu);
-    // With one copy engine, the directions take turns.
-    let both = link.clone().map(|one| match gpu.copy_engines {
-        Some(1) => one,
-        _ => Limit {
-            gb_per_s: 2.0 * one.gb_per_s,
-            basis: format!("{}, in two directions", one.basis),
-        },
-    });
-    // A slot that is narrow by design is no sibling of a wide one.
-    let slot = format!("{} on {}", gpu.name, link.as_ref().map_or("its link", |link| &link.basis));
     [
-        Path::new(PathKind::GpuMemory, format!("{device} memory"), &gpu.name, vec![local])
-            .limited(Limit::of_memory(gpu), Some(GPU_MEMORY)),
-        Path::new(PathKind::HostToGpu, format!("host to {device}"), &slot, vec![to.clone()])
-            .limited(link.clone(), Some(PCIE)),
-        Path::new(PathKind::GpuToHost, format!("{device} to host"), &slot, vec![from.clone()])
-            .limited(link, Some(PCIE)),
-        Path::new(
-            PathKind::HostBothWays,
-            format!("host and {device}, both ways"),
-            &slot,
-            vec![to, from],
-        )
-        .limited(both, Some(PCIE_BOTH_WAYS)),
+        (PathKind::GpuMemory, format!("{device} memory"), vec![local]),
+        (PathKind::HostToGpu, format!("host to {device}"), vec![to.clone()]),
+        (PathKind::GpuToHost, format!("{device} to host"), vec![from.clone()]),
+        (PathKind::HostBothWays, format!("host and {device}, both ways"), vec![to, from]),
     ]
-    .map(|path| path.through([gpu]))
+    .map(|(kind, name, transfers)| Path::new(kind, name, Subject::Gpu(index), transfers))
 }
 
-fn between_gpus(system: &System, gpus: &[(u32, &Gpu)], bytes: u64) -> Vec<Path> {
+fn between_gpus(gpus: &[(u32, &Gpu)], bytes: u64) -> Vec<Path> {
     let memory = |index| Location::new(MemoryKind::Device, index);
-    let (mut paths, mut all, mut ways) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut paths, mut all, mut pairs) = (Vec::new(), Vec::new(), Vec::new());
     for &(from, gpu) in gpus {
-        for &(to, peer) in gpus.iter().filter(|(to, _)| *to != from) {
-            let way = links::between(system, from as usize, to as usize);
+        for &(to, _) in gpus.iter().filter(|(to, _)| *to != from) {
             // One of AMD's copy engines cannot fill several xGMI links.
             let by_kernel = gpu.vendor == Vendor::Amd && gpu.runs_kernels;
             let mover = if by_kernel { MoverKind::Kernel } else { MoverKind::Dma };
             let transfers = vec![copy(memory(from), mover, from, memory(to), bytes)];
-            let siblings = format!("{} over {}", gpu.name, way.description);
-            let path =
-                Path::new(PathKind::GpuToGpu, format!("G{from} to G{to}"), &siblings, transfers);
-            let path = path.limited(way.limit.clone(), way.marks).through([gpu, peer]);
+            let (name, pair) = (format!("G{from} to G{to}"), Subject::GpuPairs(vec![[from, to]]));
+            let path = Path::new(PathKind::GpuToGpu, name, pair, transfers);
             if !gpu.peers.get(to as usize).is_some_and(|link| link.access) {
                 paths.push(path.skipped("there is no peer access"));
                 continue;
@@ -185,16 +153,16 @@ fn between_gpus(system: &System, gpus: &[(u32, &Gpu)], bytes: u64) -> Vec<Path> 
             let tuning = Tuning { single_launch: true, ..Tuning::default() };
             let share = copy(memory(from), MoverKind::Kernel, from, memory(to), bytes.div_ceil(4));
             all.push(Transfer { tuning, ..share });
-            ways.push((from, way));
+            pairs.push([from, to]);
         }
     }
     if !all.is_empty() {
-        let siblings = format!("{} transfers among {}", all.len(), gpus[0].1.name);
-        let path = Path::new(PathKind::AllToAll, "all to all".into(), &siblings, all);
-        paths.push(
-            path.limited(links::all_at_once(&ways), Some(ALL_TO_ALL))
-                .through(gpus.iter().map(|(_, gpu)| *gpu)),
-        );
+        paths.push(Path::new(
+            PathKind::AllToAll,
+            "all to all".into(),
+            Subject::GpuPairs(pairs),
+            all,
+        ));
     }
     paths
 }
@@ -203,14 +171,9 @@ fn between_gpus(system: &System, gpus: &[(u32, &Gpu)], bytes: u64) -> Vec<Path> 
 fn of_nic(index: u32, nic: &Nic, bytes: u64) -> Path {
     let memory = Location::new(MemoryKind::Pinned, nic.numa_node.unwrap_or(0));
     let mover = Mover { sub_index: Some(index), ..Mover::new(MoverKind::Nic, index) };
-    let limit = links::nic(nic);
     // A NIC made in software is slow, and has nothing to fill.
     let bytes = if nic.pci_address.is_some() { bytes } else { bytes.min(1 << 20) };
-    let siblings = limit.as_ref().map(|limit| limit.basis.clone()).unwrap_or_default();
     let transfers = vec![Transfer::new(&[memory], mover, &[memory], bytes)];
-    let mut path =
-        Path::new(PathKind::Nic, nic.name.clone(), &siblings, transfers).limited(limit, Some(PCIE));
-    path.devices.extend(nic.pci_address.clone());
-    path.devices.extend(nic.ports.iter().map(|port| format!("{}:{}", nic.name, port.number)));
-    if links::active_port(nic).is_some() { path } else { path.skipped("no port is active") }
+    let path = Path::new(PathKind::Nic, nic.name.clone(), Subject::Nic(index), transfers);
+    if nic.is_active() { path } else { path.skipped("no port is active") }
 }

@@ -6,7 +6,7 @@ use super::NodeCheck;
 use crate::engine::{Length, Settings};
 use crate::error::Result;
 use crate::judge::check::{among_nodes, by_itself};
-use crate::plan::check::Path;
+use crate::plan::check::{Path, Subject};
 use crate::plan::pipe::Plan;
 use crate::ranks::Ranks;
 use crate::report::{CheckedNode, CheckedPath, PathKind, PathVerdict, Report, Status};
@@ -91,8 +91,12 @@ fn messages(
     progress: Progress,
 ) -> Result<(CheckedPath, Result<()>)> {
     let transport = if ranks.mpi().is_some() { "mpi" } else { "tcp" };
-    let mut path =
-        Path::new(PathKind::Messages, format!("messages by {transport}"), "", Vec::new());
+    let mut path = Path::new(
+        PathKind::Messages,
+        format!("messages by {transport}"),
+        Subject::Ranks,
+        Vec::new(),
+    );
     check.demands.profile.apply_to(&mut path);
     if let Err(unpaired) = pipe::check_ranks(ranks.size()) {
         return Ok((path.skipped(unpaired.to_string()).listing, Ok(())));

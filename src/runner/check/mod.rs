@@ -11,7 +11,7 @@ use crate::engine::{Engine, Settings};
 use crate::error::Result;
 use crate::interrupt;
 use crate::judge::check::cause::Evidence;
-use crate::judge::check::{among_siblings, by_itself, inventory, rate};
+use crate::judge::check::{among_siblings, by_itself, inventory, marks, rate};
 use crate::judge::{self, doctor};
 use crate::plan::check::profile::Profile;
 use crate::plan::check::{Path, paths};
@@ -66,7 +66,10 @@ impl NodeCheck {
         };
         let session = Session::plan("check", chosen, settings, size, &planner)?;
         let mut paths = latest.into_inner();
-        paths.iter_mut().for_each(|path| demands.profile.apply_to(path));
+        for path in &mut paths {
+            marks::apply_to(path, &session.hardware.system);
+            demands.profile.apply_to(path);
+        }
         Ok(Self { session, whole, paths, demands })
     }
 
@@ -92,7 +95,7 @@ impl NodeCheck {
         let crosses_pcie =
             |path: &&Path| matches!(path.listing.kind, PathKind::HostToGpu | PathKind::Nic);
         let loaded = self.paths.iter().filter(|path| path.test.is_some()).filter(crosses_pcie);
-        watched.load.devices = loaded.flat_map(|path| path.devices.clone()).collect();
+        watched.load.devices = loaded.flat_map(|path| path.devices(system)).collect();
         let is_link = |(path, _): &(&CheckedPath, _)| path.kind == PathKind::HostBothWays;
         let on_links =
             round.paths.iter().zip(&round.tests).filter(is_link).flat_map(|(_, test)| test);
@@ -114,7 +117,7 @@ impl NodeCheck {
             shared_gpus: &shared_gpus,
         };
         for ((path, test), planned) in round.paths.iter_mut().zip(&round.tests).zip(&self.paths) {
-            test.iter().for_each(|test| evidence.explain(path, &planned.devices, test));
+            test.iter().for_each(|test| evidence.explain(path, &planned.devices(system), test));
         }
 
         let mut report = self.report(round, check);

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Marks, NVLINK, XGMI};
+use super::marks::{Marks, NVLINK, PCIE, XGMI};
 use crate::report::Limit;
-use crate::system::{Gpu, Nic, NicPort, System};
+use crate::system::survey::Card;
+use crate::system::{Gpu, Nic, System};
 
 pub(super) fn host_link(system: &System, gpu: &Gpu) -> Option<Limit> {
     let gb_per_s = gpu.pcie_gb_per_s.filter(|_| !gpu.coherent_host_link)?;
@@ -40,8 +41,7 @@ pub(super) fn between(system: &System, from: usize, to: usize) -> Way {
     else {
         return Way { description: "an unknown link".into(), ..Way::default() };
     };
-    let switched =
-        |card: &crate::system::survey::Card| card.live_links().filter(|l| l.to_switch).count();
+    let switched = |card: &Card| card.live_links().filter(|l| l.to_switch).count();
     let own = survey.card(&gpu.pci_address);
     // On a switch all cards of a model should have as many links as the best of them, even one
     // that has lost them all.
@@ -89,7 +89,7 @@ pub(super) fn between(system: &System, from: usize, to: usize) -> Way {
             Way {
                 description,
                 limit,
-                marks: (crossing == "switch").then_some(super::PCIE),
+                marks: (crossing == "switch").then_some(PCIE),
                 is_shared: true,
             }
         }
@@ -115,12 +115,9 @@ pub(super) fn all_at_once(ways: &[(u32, Way)]) -> Option<Limit> {
     })
 }
 
-pub(super) fn active_port(nic: &Nic) -> Option<&NicPort> {
-    nic.ports.iter().find(|port| port.state.as_deref() == Some("ACTIVE"))
-}
-
 pub(super) fn nic(nic: &Nic) -> Option<Limit> {
-    let gbit_per_s = active_port(nic)?.gbit_per_s.filter(|_| nic.pci_address.is_some())?;
+    let port = nic.ports.iter().find(|port| port.is_active())?;
+    let gbit_per_s = port.gbit_per_s.filter(|_| nic.pci_address.is_some())?;
     Some(match nic.pcie_gb_per_s {
         Some(gb_per_s) if gb_per_s < gbit_per_s / 8.0 => {
             Limit { gb_per_s, basis: format!("its PCIe link, under a port of {gbit_per_s} Gb/s") }

@@ -6,11 +6,7 @@ use crate::report::{Report, Status, Test, Transfer};
 use crate::units::{format_seconds, format_size};
 
 pub(super) fn lines(report: &Report) -> Vec<String> {
-    let of_test = |test| match report.cluster {
-        Some(_) => with_ranks(test, words::ranks::of_test(report, test)),
-        None => test_lines(test),
-    };
-    let mut lines: Vec<_> = report.tests.iter().flat_map(of_test).collect();
+    let mut lines: Vec<_> = report.tests.iter().flat_map(|test| of_test(report, test)).collect();
     if report.tests.iter().any(|test| test.iterations > 0) {
         let legend = "GB/s is 10^9 bytes of payload a second, each byte once; traffic counts every \
                       read and write.";
@@ -20,12 +16,7 @@ pub(super) fn lines(report: &Report) -> Vec<String> {
     lines
 }
 
-pub(super) fn test_lines(test: &Test) -> Vec<String> {
-    with_ranks(test, Vec::new())
-}
-
-/// `over_ranks` are the lines that compare the test's ranks.
-fn with_ranks(test: &Test, over_ranks: Vec<String>) -> Vec<String> {
+fn of_test(report: &Report, test: &Test) -> Vec<String> {
     let mut lines: Vec<_> = test.comments.clone();
     lines.push(match (test.status, test.iterations) {
         (Status::Skipped, _) => test.name.clone(),
@@ -46,7 +37,7 @@ fn with_ranks(test: &Test, over_ranks: Vec<String>) -> Vec<String> {
         grid.row(["total, by the wall clock", "", "", &rate, "", "", "", &span]);
     }
     lines.extend(grid.lines());
-    lines.extend(over_ranks);
+    lines.extend(words::ranks::of_test(report, test));
     lines.extend(words::trouble(test));
     lines.extend(test.notes.iter().flat_map(|note| words::note(2, note)));
     lines.push(String::new());

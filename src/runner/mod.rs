@@ -10,6 +10,7 @@ pub(crate) mod script;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use crate::backends::{Hardware, Provider, verbs};
 use crate::engine::{Engine, Length, PADDING_BYTES, Settings, Verify};
@@ -54,6 +55,8 @@ pub(crate) struct Session {
     pub hardware: Hardware,
     pub settings: Settings,
     pub tests: Vec<plan::Test>,
+    /// Those asked for, or the default as it was lowered to fit.
+    pub sizes: SizeRange,
     /// What is known before measuring.
     pub report: Report,
 }
@@ -92,7 +95,7 @@ impl Session {
             notes,
             ..Report::new(command, system.clone())
         };
-        Ok(Self { hardware, settings, tests, report })
+        Ok(Self { hardware, settings, tests, sizes, report })
     }
 
     /// Has its NIC transfers heed these options, which are refused if there are none.
@@ -196,8 +199,12 @@ pub(crate) fn weaknesses(settings: &Settings) -> Vec<Note> {
     unchecked.map(|text| Note::new("unverified", text)).into_iter().chain(pattern).collect()
 }
 
+/// A time as a report's options hold it.
+pub(crate) fn time_option(time: Duration) -> String {
+    format!("{}s", time.as_secs_f64())
+}
+
 pub(crate) fn options(settings: &Settings, sizes: SizeRange) -> BTreeMap<String, String> {
-    let seconds = |time: std::time::Duration| format!("{}s", time.as_secs_f64());
     let size = match sizes {
         SizeRange { first, last } if first == last => first.to_string(),
         SizeRange { first, last } => format!("{first}..{last}"),
@@ -205,11 +212,11 @@ pub(crate) fn options(settings: &Settings, sizes: SizeRange) -> BTreeMap<String,
     let options = [
         match settings.length {
             Length::Iterations(count) => ("iterations", count.to_string()),
-            Length::Time(time) => ("duration", seconds(time)),
+            Length::Time(time) => ("duration", time_option(time)),
         },
         ("size", size),
         ("warmups", settings.warmups.to_string()),
-        ("timeout", seconds(settings.timeout)),
+        ("timeout", time_option(settings.timeout)),
         ("verify", value_name(settings.verify)),
     ];
     let pattern = settings.pattern.as_ref().map(|pattern| ("pattern", pattern.to_string()));

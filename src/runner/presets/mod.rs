@@ -1,5 +1,6 @@
 //! Sessions for presets.
 
+mod ledger;
 pub(crate) mod stress;
 
 use std::cell::RefCell;

@@ -1,0 +1,77 @@
+//! The page of `busmark check`.
+
+mod ending;
+mod paths;
+mod rows;
+
+pub(super) use rows::csv;
+
+use super::words;
+use crate::report::{Check, CheckedNode, Finding, FindingStatus, PathVerdict, Report, Status};
+
+/// More paths or nodes with one verdict than this share a line.
+const MOST_APART: usize = 4;
+
+pub(super) fn lines(report: &Report) -> Vec<String> {
+    let nothing = Check::default();
+    let check = report.check.as_ref().unwrap_or(&nothing);
+    let explains = report.options.contains_key("explain");
+    let mut blocks =
+        vec![vec![super::topo::heading(&report.system)], paths::table(&check.paths, explains)];
+    if explains {
+        blocks.push(check.paths.iter().flat_map(paths::arithmetic).collect());
+    }
+    blocks.push(nodes(&check.nodes));
+    blocks.push(findings(&report.findings));
+    blocks.push(
+        report
+            .notes
+            .iter()
+            .flat_map(|note| words::note(0, note))
+            .chain(ending::lines(report, check))
+            .collect(),
+    );
+    blocks.retain(|block| !block.is_empty());
+    blocks.join(&String::new())
+}
+
+fn nodes(nodes: &[CheckedNode]) -> Vec<String> {
+    let name = |node: &CheckedNode| format!("{} (rank {})", node.host, node.rank);
+    let (good, bad): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| node.status == Status::Pass);
+    let mut lines = Vec::new();
+    if !good.is_empty() {
+        let names =
+            good.iter().take(4 * MOST_APART).map(|node| name(node)).collect::<Vec<_>>().join(", ");
+        let more = if good.len() > 4 * MOST_APART { ", ..." } else { "" };
+        lines.extend(words::paragraph(
+            0,
+            &format!("pass on {} of {} nodes: {names}{more}", good.len(), nodes.len()),
+        ));
+    }
+    for node in bad {
+        lines.push(format!("{} on {}", node.status.name().to_uppercase(), name(node)));
+        let groups = paths::alike(&node.paths, false);
+        let causes = groups
+            .iter()
+            .filter(|group| group[0].verdict > PathVerdict::Marginal)
+            .filter_map(|group| paths::cause(group));
+        let failed = node.findings.iter().filter(|finding| finding.status == FindingStatus::Fail);
+        let failed = failed.map(|finding| format!("FAIL {}: {}", finding.rule, finding.evidence));
+        lines.extend(
+            causes.chain(failed).take(MOST_APART).flat_map(|text| words::paragraph(2, &text)),
+        );
+    }
+    lines
+}
+
+/// What is broken in full, and a line for each setting that may cost speed.
+fn findings(findings: &[Finding]) -> Vec<String> {
+    let finding = |one: &Finding| match one.status {
+        FindingStatus::Fail => {
+            super::doctor::finding(&Finding { consequence: String::new(), ..one.clone() })
+        }
+        FindingStatus::Warn => words::paragraph(0, &format!("warn {}: {}", one.rule, one.evidence)),
+        _ => Vec::new(),
+    };
+    findings.iter().flat_map(finding).collect()
+}

@@ -1,0 +1,124 @@
+//! The table of paths, and what is said of them.
+
+use super::MOST_APART;
+use crate::render::grid::Grid;
+use crate::render::words;
+use crate::report::{CheckedPath, PathKind, PathVerdict};
+
+/// Like paths that fared alike, in the order of their first.
+pub(super) fn alike(paths: &[CheckedPath], apart: bool) -> Vec<Vec<&CheckedPath>> {
+    let mut groups: Vec<Vec<&CheckedPath>> = Vec::new();
+    for path in paths {
+        let key = |path: &'_ CheckedPath| (path.kind, path.verdict, path.siblings.clone());
+        let same_skip =
+            |first: &CheckedPath| path.verdict != PathVerdict::Skipped || first.cause == path.cause;
+        match groups.iter_mut().find(|group| key(group[0]) == key(path) && same_skip(group[0])) {
+            Some(group) => group.push(path),
+            None => groups.push(vec![path]),
+        }
+    }
+    groups.sort_by_key(|group| group[0].kind);
+    let most =
+        |group: &[&CheckedPath]| if group[0].verdict > PathVerdict::Pass { MOST_APART } else { 2 };
+    let split = |group: Vec<_>| match apart || group.len() <= most(&group) {
+        true => group.into_iter().map(|path| vec![path]).collect(),
+        false => vec![group],
+    };
+    groups.into_iter().flat_map(split).collect()
+}
+
+fn label(group: &[&CheckedPath]) -> String {
+    let what = match group[0].kind {
+        _ if group.len() == 1 => return group[0].name.clone(),
+        PathKind::HostMemory => "host memories",
+        PathKind::GpuMemory => "GPU memories",
+        PathKind::HostToGpu => "links from the host",
+        PathKind::GpuToHost => "links to the host",
+        PathKind::HostBothWays => "host links, both ways",
+        PathKind::GpuToGpu => "GPU pairs",
+        PathKind::Nic => "NICs",
+        PathKind::Gpu => "GPUs",
+        _ => "paths",
+    };
+    format!("{} {what}", group.len())
+}
+
+fn verdict(verdict: PathVerdict) -> String {
+    if verdict > PathVerdict::Marginal {
+        verdict.name().to_uppercase()
+    } else {
+        verdict.name().into()
+    }
+}
+
+fn slowest<'a>(group: &[&'a CheckedPath]) -> &'a CheckedPath {
+    let rate = |path: &CheckedPath| path.gb_per_s.unwrap_or(f64::INFINITY);
+    group.iter().copied().min_by(|a, b| rate(a).total_cmp(&rate(b))).unwrap_or(group[0])
+}
+
+pub(super) fn table(paths: &[CheckedPath], apart: bool) -> Vec<String> {
+    let groups = alike(paths, apart);
+    let mut grid = Grid::new(1, ["path", "GB/s", "limit", "share", "verdict"]);
+    for group in &groups {
+        let path = slowest(group);
+        let fastest = group.iter().filter_map(|path| path.gb_per_s).reduce(f64::max);
+        let mut rates = vec![words::rate(path.gb_per_s), words::rate(fastest)];
+        rates.dedup();
+        let limit = path.limit.as_ref().map(|limit| limit.gb_per_s);
+        let share =
+            path.gb_per_s.zip(limit).map(|(rate, limit)| format!("{:.0}%", 100.0 * rate / limit));
+        let limit = if limit.is_none() && path.gb_per_s.is_some() {
+            "unknown".into()
+        } else {
+            words::rate(limit)
+        };
+        grid.row([
+            label(group),
+            rates.join(" to "),
+            limit,
+            share.unwrap_or_default(),
+            verdict(path.verdict),
+        ]);
+    }
+    let mut lines = grid.lines();
+    let legend = "Memories count reads plus writes. Without a limit, a path is judged by its data \
+                  and its siblings.";
+    lines.extend(words::paragraph(2, legend));
+    let causes: Vec<_> = groups.iter().filter_map(|group| cause(group)).collect();
+    lines.extend((!causes.is_empty()).then(String::new));
+    lines.extend(causes.iter().flat_map(|text| words::paragraph(0, text)));
+    lines
+}
+
+pub(super) fn cause(group: &[&CheckedPath]) -> Option<String> {
+    let path = slowest(group);
+    let name = match group {
+        [_] => path.name.clone(),
+        _ if path.verdict == PathVerdict::Skipped => label(group),
+        _ => format!("{}, such as {}", label(group), path.name),
+    };
+    Some(format!("{} {name}: {}", verdict(path.verdict), path.cause.as_ref()?))
+}
+
+pub(super) fn arithmetic(path: &CheckedPath) -> Vec<String> {
+    let mut parts = Vec::new();
+    parts.extend(
+        path.limit
+            .as_ref()
+            .map(|limit| format!("{} = {}", limit.basis, words::rate(Some(limit.gb_per_s)))),
+    );
+    parts.extend(
+        path.floor_gb_per_s.map(|floor| format!("slow under {}", words::rate(Some(floor)))),
+    );
+    let pass = path.pass_gb_per_s.filter(|_| path.pass_gb_per_s != path.floor_gb_per_s);
+    parts.extend(pass.map(|pass| format!("passes from {}", words::rate(Some(pass)))));
+    parts.extend(
+        path.share_of_siblings.map(|share| format!("{:.0}% of its siblings", 100.0 * share)),
+    );
+    parts.extend((path.attempts > 1).then(|| format!("best of {} attempts", path.attempts)));
+    if parts.is_empty() {
+        Vec::new()
+    } else {
+        words::paragraph(2, &format!("{}: {}", path.name, parts.join("; ")))
+    }
+}

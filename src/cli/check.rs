@@ -1,15 +1,14 @@
 //! `busmark check`.
 
-use super::options::{GpuOptions, MeasureOptions};
-use super::output::{OutputOptions, Outputs};
+use super::options::{CommonOptions, open_outputs};
 use super::progress::Progress;
 use crate::engine::{Length, Settings};
 use crate::error::{Error, Result};
 use crate::plan::check::profile::Profile;
-use crate::ranks::{RankOptions, Ranks};
+use crate::ranks::Ranks;
 use crate::report::Status;
 use crate::runner::check::{Demands, NodeCheck, cluster};
-use crate::runner::{Size, script};
+use crate::runner::{Size, script, time_option};
 use crate::system::System;
 use crate::units::{SizeRange, parse_size};
 
@@ -53,13 +52,7 @@ pub(super) struct Arguments {
     size: Option<SizeRange>,
 
     #[command(flatten)]
-    gpus: GpuOptions,
-    #[command(flatten)]
-    measure: MeasureOptions,
-    #[command(flatten)]
-    ranks: RankOptions,
-    #[command(flatten)]
-    output: OutputOptions,
+    common: CommonOptions,
 }
 
 fn parse_bytes(text: &str) -> Result<SizeRange, String> {
@@ -71,19 +64,22 @@ impl Arguments {
         let mut profile =
             self.profile.as_deref().map(Profile::load).transpose()?.unwrap_or_default();
         profile.expect.gpus = self.expect_gpus.or(profile.expect.gpus);
-        Ok(Demands { profile, strict: self.strict, burn_in: self.measure.duration })
+        Ok(Demands { profile, strict: self.strict, burn_in: self.common.measure.duration })
     }
 
     fn settings(&self) -> Settings {
-        let length = Length::Iterations(self.measure.iterations.unwrap_or(5));
-        Settings { length, ..self.measure.settings(Settings { warmups: 1, ..Settings::default() }) }
+        let length = Length::Iterations(self.common.measure.iterations.unwrap_or(5));
+        Settings {
+            length,
+            ..self.common.measure.settings(Settings { warmups: 1, ..Settings::default() })
+        }
     }
 
     fn plan(&self, demands: Demands) -> Result<NodeCheck> {
         let mut whole = System::discover();
         // Before any GPU is opened, so that we are not among its users.
         whole.survey();
-        let chosen = self.gpus.select(whole.clone())?;
+        let chosen = self.common.gpus.select(whole.clone())?;
         let size = Size::given_or(self.size, script::DEFAULT_BYTES);
         let mut check = NodeCheck::plan(whole, chosen, self.settings(), size, demands)?;
         check.session.report.options.extend(self.own_options());
@@ -95,7 +91,7 @@ impl Arguments {
         let options = [
             ("profile", self.profile.clone()),
             ("expect-gpus", self.expect_gpus.map(|count| count.to_string())),
-            ("duration", self.measure.duration.map(|time| format!("{}s", time.as_secs_f64()))),
+            ("duration", self.common.measure.duration.map(time_option)),
             ("strict", set(self.strict)),
             ("explain", set(self.explain)),
         ];
@@ -104,50 +100,34 @@ impl Arguments {
 
     pub(super) fn execute(self) -> Result<Status> {
         let demands = self.demands()?;
-        if !self.local && self.ranks.expected(1)? != Some(1) {
-            let ranks = self.ranks.join(1, self.settings().timeout)?;
+        if !self.local && self.common.ranks.expected(1)? != Some(1) {
+            let ranks = self.common.ranks.join(1, self.settings().timeout)?;
             let outcome = self.on_every_node(demands, &ranks);
             return ranks.leave(outcome);
         }
         let check = self.plan(demands)?;
-        let outputs = self.output.open(&check.session.report.host)?;
-        let progress = Progress::new();
-        let report = if self.measure.dry_run {
+        let outputs = self.common.output.open(&check.session.report.host)?;
+        let report = if self.common.measure.dry_run {
             check.list()
         } else {
-            check.run(&mut |doing, done| progress.show(doing, done))
+            check.run(&mut Progress::new().listener())
         };
-        drop(progress);
         Ok(outputs.deliver(report))
     }
 
     fn on_every_node(&self, demands: Demands, ranks: &Ranks) -> Result<Status> {
-        let dry_run = self.measure.dry_run.then(|| ("dry-run".into(), "true".into()));
+        let dry_run = self.common.measure.dry_run.then(|| ("dry-run".into(), "true".into()));
         ranks.compare_plans("check", &self.own_options().chain(dry_run).collect())?;
         let check = ranks.agree(self.plan(demands))?;
-        let outputs = ranks.agree(self.outputs(&check.session.report.host, ranks))?;
-        if self.measure.dry_run {
+        let outputs =
+            ranks.agree(open_outputs(&self.common.output, &check.session.report.host, ranks))?;
+        if self.common.measure.dry_run {
             return Ok(outputs.deliver(check.list()));
         }
-        let progress = ranks.has_own_terminal().then(Progress::new);
-        let mut show = |doing: &str, done| progress.iter().for_each(|bar| bar.show(doing, done));
-        let (report, outcome) = cluster::run(&check, ranks, &mut show);
-        drop(progress);
+        let (report, outcome) =
+            cluster::run(&check, ranks, &mut Progress::of_rank(ranks).listener());
         let status = outputs.deliver(report);
         outcome.err().iter().for_each(|error: &Error| super::complain(error));
         Ok(status)
-    }
-
-    /// A rank without a terminal writes only the files named for its host, if it is first there.
-    fn outputs(&self, host: &str, ranks: &Ranks) -> Result<Outputs> {
-        if ranks.has_own_terminal() {
-            return self.output.open(host);
-        }
-        let is_first = (0..ranks.rank()).all(|other| !ranks.shares_host_with(other));
-        let mut own = self.output.clone();
-        own.outputs.retain(|path| is_first && path.to_string_lossy().contains("{host}"));
-        let mut outputs = own.open(host)?;
-        outputs.standard_output = None;
-        Ok(outputs)
     }
 }

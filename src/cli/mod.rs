@@ -12,7 +12,6 @@ mod peak;
 mod pipe;
 mod preset;
 mod progress;
-mod queues;
 mod report;
 mod run;
 mod schema;

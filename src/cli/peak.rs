@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use super::options::{ClusterRun, GpuOptions, MeasureOptions, has_company};
-use super::output::OutputOptions;
+use super::options::{CommonOptions, has_company};
 use crate::backends::verbs;
 use crate::engine::{Length, Settings};
 use crate::error::{Error, Result};
 use crate::plan::peak::{self, Scope};
 use crate::plan::presets::Plan;
 use crate::plan::{Location, MemoryKind, Part};
-use crate::ranks::RankOptions;
 use crate::report::{Rating, Report, Status};
 use crate::runner::{self, Size};
 use crate::system::System;
@@ -36,15 +34,9 @@ pub(super) struct Arguments {
     size: Option<SizeRange>,
 
     #[command(flatten)]
-    gpus: GpuOptions,
-    #[command(flatten)]
     kernel: OwnKernel,
     #[command(flatten)]
-    measure: MeasureOptions,
-    #[command(flatten)]
-    ranks: RankOptions,
-    #[command(flatten)]
-    output: OutputOptions,
+    common: CommonOptions,
 }
 
 #[derive(clap::Args)]
@@ -84,7 +76,7 @@ impl OwnKernel {
     }
 }
 
-pub(super) fn parse_memory(text: &str) -> Result<Location, String> {
+fn parse_memory(text: &str) -> Result<Location, String> {
     let mut characters = text.trim().chars();
     let kind = characters.next().and_then(MemoryKind::from_letter);
     let location =
@@ -114,33 +106,21 @@ impl Arguments {
         };
         let defaults =
             Settings { length: Length::Iterations(7), warmups: 2, ..Settings::default() };
-        let settings = self.measure.settings(defaults);
+        let CommonOptions { gpus, measure, ranks, output } = &self.common;
+        let (settings, nics) = (measure.settings(defaults), &verbs::Options::default());
         let size = Size::given_or(self.size, LARGEST_BYTES);
-        let Self { gpus, measure, ranks, output, .. } = &self;
         if has_company(ranks)? {
             let planner = &|systems: &[System], rank, sizes| {
                 Part::replicated(systems, rank, |system| tests(system, sizes).map(Plan::of))
             };
-            let (command, subject, nics) = ("peak", "", &verbs::Options::default());
-            let run = ClusterRun {
-                command,
-                subject,
-                settings,
-                size,
-                planner,
-                gpus,
-                nics,
-                measure,
-                ranks,
-                output,
-            };
+            let run = self.common.on_ranks("peak", "", settings, size, nics, planner);
             return run.execute_with(|session| {
                 let mut reports = run.run_or_list(session);
                 reports.whole.iter_mut().chain([&mut reports.own]).for_each(rate);
                 Ok(reports)
             });
         }
-        let session = gpus.session("peak", settings, size, &tests)?;
+        let session = gpus.session_with(nics, "peak", settings, size, &tests)?;
         let outputs = output.open(&session.report.host)?;
         let mut report = measure.run_or_list(&session);
         rate(&mut report);

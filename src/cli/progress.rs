@@ -2,6 +2,8 @@
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::ranks::Ranks;
+
 const STEPS: u64 = 1000;
 
 pub(super) struct Progress(ProgressBar);
@@ -11,6 +13,16 @@ impl Progress {
         let style = ProgressStyle::with_template("{bar:30} {percent:>3}% {elapsed:>3} {wide_msg}");
         let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
         Self(ProgressBar::new(STEPS).with_style(style).with_finish(ProgressFinish::AndClear))
+    }
+
+    /// Hidden on a rank that shares its terminal with rank 0.
+    pub(super) fn of_rank(ranks: &Ranks) -> Self {
+        if ranks.has_own_terminal() { Self::new() } else { Self(ProgressBar::hidden()) }
+    }
+
+    /// For a runner to call. The bar is cleared when this is dropped.
+    pub(super) fn listener(self) -> impl FnMut(&str, f64) {
+        move |doing, done| self.show(doing, done)
     }
 
     /// `done` is the share of the whole command.

@@ -5,6 +5,7 @@ pub(crate) mod checks;
 pub(crate) mod hosts;
 pub(crate) mod language;
 mod nics;
+mod numbers;
 pub(crate) mod peak;
 pub(crate) mod pipe;
 pub(crate) mod presets;
@@ -13,6 +14,7 @@ mod transfer;
 mod tuning;
 
 pub(crate) use nics::NicEnd;
+pub(crate) use numbers::parse_numbers;
 pub(crate) use share::*;
 pub(crate) use transfer::*;
 pub(crate) use tuning::*;

@@ -22,6 +22,9 @@ use crate::report::{Note, Report, Status};
 use crate::system::System;
 use crate::units::{SizeRange, format_size};
 
+/// The most timed iterations, and the most warm-ups.
+pub(crate) const MAX_ITERATIONS: u64 = 1 << 40;
+
 /// Hears what is being done, and what share of the whole is done.
 pub(crate) type Progress<'a> = &'a mut dyn FnMut(&str, f64);
 

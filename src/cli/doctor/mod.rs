@@ -3,8 +3,8 @@
 mod manual;
 mod script;
 
+use super::options::SurveyOptions;
 use super::output::{OutputOptions, print};
-use super::topo::{SurveyOptions, deliver};
 use crate::error::{Error, Result};
 use crate::judge::doctor::{Diagnosis, RULES, examine};
 use crate::report::Status;
@@ -32,11 +32,13 @@ pub(super) struct Arguments {
     script: bool,
 
     /// Say what a rule wants, why, and how to fix it; "all" gives the manual of every rule
-    #[arg(long, value_name = "RULE", conflicts_with_all = HOST_FLAGS, conflicts_with_all = REPORT_FLAGS)]
+    #[arg(long, value_name = "RULE")]
+    #[arg(conflicts_with_all = HOST_FLAGS, conflicts_with_all = REPORT_FLAGS)]
     explain: Option<String>,
 
     /// Print the checklist of BIOS settings that Linux cannot read
-    #[arg(long, conflicts_with = "explain", conflicts_with_all = HOST_FLAGS, conflicts_with_all = REPORT_FLAGS)]
+    #[arg(long, conflicts_with = "explain")]
+    #[arg(conflicts_with_all = HOST_FLAGS, conflicts_with_all = REPORT_FLAGS)]
     bios: bool,
 
     #[command(flatten)]
@@ -51,7 +53,6 @@ impl Arguments {
         if let Some(page) = page.or(self.bios.then(manual::bios_checklist)) {
             return print(&page).map(|()| Status::Pass);
         }
-        let start = std::time::Instant::now();
         let mut report = self.survey.report("doctor")?;
         let diagnoses = examine(&report.system, None);
         report.findings = diagnoses.iter().map(Diagnosis::finding).collect();
@@ -62,7 +63,7 @@ impl Arguments {
         if self.all {
             report.options.insert("all".into(), "true".into());
         }
-        deliver(&self.output, report, start)
+        Ok(self.output.open(&report.host)?.deliver(report))
     }
 }
 

@@ -1,14 +1,13 @@
 //! How a command that measures transfers runs on several ranks.
 
-use std::path::PathBuf;
-
-use super::{GpuOptions, MeasureOptions};
+use super::destinations::Destinations;
+use super::{CommonOptions, GpuOptions, MeasureOptions};
 use crate::backends::verbs;
-use crate::cli::output::{OutputOptions, Outputs};
+use crate::cli::output::OutputOptions;
 use crate::cli::progress::Progress;
 use crate::engine::Settings;
-use crate::error::{Error, Result};
-use crate::ranks::{RankOptions, Ranks};
+use crate::error::Result;
+use crate::ranks::RankOptions;
 use crate::report::Status;
 use crate::runner::Size;
 use crate::runner::cluster::{ClusterPlanner, ClusterSession, Intent, Reports};
@@ -29,15 +28,24 @@ pub(in crate::cli) struct ClusterRun<'a> {
     pub output: &'a OutputOptions,
 }
 
+impl CommonOptions {
+    pub(in crate::cli) fn on_ranks<'a>(
+        &'a self,
+        command: &'a str,
+        subject: &'a str,
+        settings: Settings,
+        size: Size,
+        nics: &'a verbs::Options,
+        planner: ClusterPlanner<'a>,
+    ) -> ClusterRun<'a> {
+        let Self { gpus, measure, ranks, output } = self;
+        ClusterRun { command, subject, settings, size, planner, gpus, nics, measure, ranks, output }
+    }
+}
+
 /// Whether a launcher started this process, or the flags ask for more ranks.
 pub(in crate::cli) fn has_company(ranks: &RankOptions) -> Result<bool> {
     Ok(ranks.expected(1)? != Some(1) || ranks.launcher().is_some())
-}
-
-/// Where this rank's own report goes, and where that of all ranks.
-struct Destinations {
-    own: Outputs,
-    whole: Option<Outputs>,
 }
 
 impl ClusterRun<'_> {
@@ -59,8 +67,7 @@ impl ClusterRun<'_> {
         if self.measure.dry_run {
             return session.list();
         }
-        let progress = session.ranks.has_own_terminal().then(Progress::new);
-        session.run(&mut |doing, done| progress.iter().for_each(|bar| bar.show(doing, done)))
+        session.run(&mut Progress::of_rank(&session.ranks).listener())
     }
 
     pub(in crate::cli) fn execute(&self) -> Result<Status> {
@@ -77,42 +84,13 @@ impl ClusterRun<'_> {
         let ranks = self.ranks.join(1, self.settings.timeout)?;
         let work = || {
             let system = ranks.agree(self.gpus.discover_with(self.nics))?;
-            let destinations = ranks.agree(self.open_outputs(&system.host, &ranks))?;
+            let destinations =
+                ranks.agree(Destinations::open(self.output, &system.host, &ranks))?;
             let mut session = ClusterSession::plan(self.intent(), system, &ranks)?;
             raised.mention(&mut session.report);
             destinations.deliver(run(&session)?, &ranks)
         };
         let outcome = work();
         ranks.leave(outcome)
-    }
-
-    /// A `{host}` file gets the report of that host's first rank, and all else that of all ranks.
-    fn open_outputs(&self, host: &str, ranks: &Ranks) -> Result<Destinations> {
-        let open = |shown: bool, keep: &dyn Fn(&PathBuf) -> bool| {
-            let mut options = self.output.clone();
-            options.outputs.retain(keep);
-            let mut outputs = options.open(host)?;
-            outputs.standard_output = outputs.standard_output.filter(|_| shown);
-            Ok::<_, Error>(outputs)
-        };
-        let by_host = |path: &PathBuf| path.to_string_lossy().contains("{host}");
-        let is_first = !(0..ranks.rank()).any(|rank| ranks.shares_host_with(rank));
-        let is_watched = ranks.rank() != 0 && ranks.has_own_terminal();
-        Ok(Destinations {
-            own: open(is_watched, &|path| if by_host(path) { is_first } else { is_watched })?,
-            whole: (ranks.rank() == 0).then(|| open(true, &|path| !by_host(path))).transpose()?,
-        })
-    }
-}
-
-impl Destinations {
-    fn deliver(self, reports: Reports, ranks: &Ranks) -> Result<Status> {
-        let mut status = self.own.deliver(reports.own);
-        if let Some((outputs, report)) = self.whole.zip(reports.whole) {
-            status = status.worse(outputs.deliver(report));
-        }
-        let speaks = ranks.has_own_terminal() || ranks.stands_in_for_root();
-        reports.ending.iter().filter(|_| speaks).for_each(crate::cli::complain);
-        Ok(status)
     }
 }

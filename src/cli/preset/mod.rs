@@ -6,14 +6,13 @@ mod stress;
 use clap::{Args, Subcommand};
 
 use self::nic::Networked;
-use super::options::{ClusterRun, GpuOptions, MeasureOptions, TuningOptions, has_company};
-use super::output::{self, OutputOptions};
+use super::options::{ClusterRun, CommonOptions, TuningOptions, has_company};
+use super::output;
 use crate::backends::verbs;
 use crate::engine::Settings;
 use crate::error::Result;
 use crate::plan::Part;
 use crate::plan::presets::{self, Plan, Planner};
-use crate::ranks::RankOptions;
 use crate::report::Status;
 use crate::runner::cluster::ClusterPlanner;
 use crate::runner::presets::PresetSession;
@@ -99,28 +98,24 @@ struct Shared {
     #[arg(long, help_heading = None)]
     size: Option<SizeRange>,
 
-    #[command(flatten, next_help_heading = None)]
-    gpus: GpuOptions,
     #[command(flatten)]
-    measure: MeasureOptions,
-    #[command(flatten)]
-    ranks: RankOptions,
-    #[command(flatten)]
-    output: OutputOptions,
+    common: CommonOptions,
 }
 
 impl Shared {
+    fn settings_and_size(&self) -> (Settings, Size) {
+        let settings = self.common.measure.settings(Settings::default());
+        (settings, Size::given_or(self.size, script::DEFAULT_BYTES))
+    }
+
     fn on_ranks<'a>(
         &'a self,
         name: &'a str,
         nics: &'a verbs::Options,
         planner: ClusterPlanner<'a>,
     ) -> ClusterRun<'a> {
-        let Self { gpus, measure, ranks, output, .. } = self;
-        let settings = measure.settings(Settings::default());
-        let size = Size::given_or(self.size, script::DEFAULT_BYTES);
-        let (command, subject) = ("preset", name);
-        ClusterRun { command, subject, settings, size, planner, gpus, nics, measure, ranks, output }
+        let (settings, size) = self.settings_and_size();
+        self.common.on_ranks("preset", name, settings, size, nics, planner)
     }
 
     fn execute(
@@ -129,22 +124,21 @@ impl Shared {
         nics: &verbs::Options,
         planner: &dyn Fn(&System, SizeRange) -> Result<Plan>,
     ) -> Result<Status> {
-        if has_company(&self.ranks)? {
+        let CommonOptions { gpus, measure, ranks, output } = &self.common;
+        if has_company(ranks)? {
             let on_each = |systems: &[System], rank, sizes| {
                 Part::replicated(systems, rank, |system| planner(system, sizes))
             };
             return self.on_ranks(name, nics, &on_each).execute();
         }
-        let settings = self.measure.settings(Settings::default());
-        let size = Size::given_or(self.size, script::DEFAULT_BYTES);
-        let raised =
-            self.gpus.raise_queues(size, &|system, sizes| Ok(planner(system, sizes)?.tests));
+        let (settings, size) = self.settings_and_size();
+        let raised = gpus.raise_queues(size, &|system, sizes| Ok(planner(system, sizes)?.tests));
         let mut preset =
-            PresetSession::plan(name, self.gpus.discover_with(nics)?, settings, size, planner)?;
+            PresetSession::plan(name, gpus.discover_with(nics)?, settings, size, planner)?;
         preset.session.use_nics(nics)?;
         raised.mention(&mut preset.session.report);
-        let outputs = self.output.open(&preset.session.report.host)?;
-        Ok(outputs.deliver(preset.conclude(self.measure.run_or_list(&preset.session))))
+        let outputs = output.open(&preset.session.report.host)?;
+        Ok(outputs.deliver(preset.conclude(measure.run_or_list(&preset.session))))
     }
 }
 

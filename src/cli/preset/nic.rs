@@ -41,8 +41,8 @@ impl<Options: Args> Networked<Options> {
         let mut system = report.map_err(unreadable)?.system;
         system.survey = None;
         self.nics.filter(&mut system)?;
-        let outputs = self.shared.output.open(&system.host)?;
-        let ranks = self.shared.ranks.expected(1)?.unwrap_or(1);
+        let outputs = self.shared.common.output.open(&system.host)?;
+        let ranks = self.shared.common.ranks.expected(1)?.unwrap_or(1);
         Ok(outputs.deliver(run.intent().rehearse(&vec![system; ranks as usize])?))
     }
 }

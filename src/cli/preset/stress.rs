@@ -9,7 +9,7 @@ use clap::builder::Resettable;
 
 use super::Shared;
 use crate::backends::verbs;
-use crate::cli::options::{ClusterRun, has_company};
+use crate::cli::options::{CommonOptions, has_company};
 use crate::cli::progress::Progress;
 use crate::engine::{Length, Settings};
 use crate::error::{Error, Result};
@@ -61,7 +61,8 @@ pub(super) struct Flags {
 
 impl Flags {
     pub(super) fn execute(self) -> Result<Status> {
-        let Shared { size, gpus, measure, ranks, output } = &self.shared;
+        let Shared { size, common } = &self.shared;
+        let CommonOptions { gpus, measure, ranks, output } = common;
         let time = measure.duration.or(self.tests.is_none().then_some(DEFAULT_TIME));
         let settings = Settings {
             length: Length::Iterations(measure.iterations.unwrap_or(3)),
@@ -75,8 +76,7 @@ impl Flags {
                 Part::replicated(systems, rank, |system| extremes(system, sizes).map(Plan::of))
             };
             let nics = verbs::Options::default();
-            let run =
-                ClusterRun { settings, size, ..self.shared.on_ranks("stress", &nics, &planner) };
+            let run = common.on_ranks("preset", "stress", settings, size, &nics, &planner);
             return run.execute_with(|session| self.run_on_ranks(session, limits));
         }
         let raised = gpus.raise_queues(size, &extremes);
@@ -88,8 +88,7 @@ impl Flags {
 
     fn run(&self, stress: &Stress) -> Result<Report> {
         let mut on_failure = logger(self.failures.clone(), stress.session.settings.seed)?;
-        let progress = Progress::new();
-        let mut show = |doing: &str, done| progress.show(doing, done);
+        let mut show = Progress::new().listener();
         Ok(stress.run(&stress.session.hardware, &mut show, &mut on_failure))
     }
 
@@ -98,13 +97,12 @@ impl Flags {
         let command = format!("preset stress with {:?} and {limits:?}", self.options);
         ranks.compare_plans(&command, &Default::default())?;
         let mixes = Mixes { mixer: Mixer::new(&systems[0], &self.options)?, sizes: *sizes, limits };
-        if self.shared.measure.dry_run {
+        if self.shared.common.measure.dry_run {
             return mixes.list_on_ranks(session);
         }
         let path = self.failures.clone().filter(|_| ranks.rank() == 0);
         let mut on_failure = ranks.agree(logger(path, settings.seed))?;
-        let progress = ranks.has_own_terminal().then(Progress::new);
-        let mut show = |doing: &str, done| progress.iter().for_each(|bar| bar.show(doing, done));
+        let mut show = Progress::of_rank(ranks).listener();
         Ok(mixes.run_on_ranks(session, &mut show, &mut on_failure))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
-use crate::text::quoted;
+use crate::plan::parse_numbers;
 
 const MAX_VALUES: usize = 4096;
 
@@ -31,19 +31,9 @@ impl FromStr for Counts {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let mut values = BTreeSet::new();
-        for item in text.split(',') {
-            let ends = item.split_once("..").or(item.split_once('-')).unwrap_or((item, item));
-            match <[_; 2]>::from(ends).map(|end| end.trim().parse::<u32>()) {
-                [Ok(0), Ok(_)] => return Err("each number must be at least 1".into()),
-                [Ok(first), Ok(last)] if first <= last => {
-                    values.extend((first..=last).take(MAX_VALUES + 1));
-                }
-                _ => return Err(format!("{} is no number or range, such as 1..8", quoted(item))),
-            }
-            if values.len() > MAX_VALUES {
-                return Err(format!("the limit is {MAX_VALUES} numbers"));
-            }
+        let values = BTreeSet::from_iter(parse_numbers(text, MAX_VALUES)?);
+        if values.contains(&0) {
+            return Err("each number must be at least 1".into());
         }
         Ok(Self(values.into_iter().collect()))
     }

@@ -50,7 +50,7 @@ pub(super) fn needed(tests: &[Test], system: &System) -> usize {
 }
 
 /// The variables that were set for this process.
-pub(super) struct Raised(Vec<&'static str>);
+pub(in crate::cli) struct Raised(Vec<&'static str>);
 
 /// Raises each runtime's limit that is too low, unless the user has set it. Call it before the
 /// process has a second thread.
@@ -69,7 +69,7 @@ pub(super) fn raise_to(needed: usize) -> Raised {
 }
 
 impl Raised {
-    pub(super) fn mention(&self, report: &mut Report) {
+    pub(in crate::cli) fn mention(&self, report: &mut Report) {
         let Some(GpuRuntime { queues, .. }) = &report.system.gpu_runtime else { return };
         if self.0.contains(&queues.variable.as_str()) {
             let text = format!(

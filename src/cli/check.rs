@@ -1,14 +1,16 @@
 //! `busmark check`.
 
+use clap::builder::Resettable;
+
 use super::options::{CommonOptions, open_outputs};
 use super::progress::Progress;
 use crate::engine::{Length, Settings};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::plan::check::profile::Profile;
 use crate::ranks::Ranks;
 use crate::report::Status;
 use crate::runner::check::{Demands, NodeCheck, cluster};
-use crate::runner::{Size, script, time_option};
+use crate::runner::{self, Size, script, time_option};
 use crate::system::System;
 use crate::units::{SizeRange, parse_size};
 
@@ -20,10 +22,12 @@ use crate::units::{SizeRange, parse_size};
 #[command(
     mut_arg("iterations", |flag| flag.help("Timed iterations of each path [default: 5]")),
     mut_arg("warmups", |flag| flag.help("Untimed iterations before them [default: 1]")),
-    mut_arg("duration", |flag| flag.help("Go through all paths again and again for this long, such as 20m")),
+    mut_arg("duration", |flag| flag
+        .help("Go through all paths again and again for this long, such as 20m")
+        .conflicts_with(Resettable::Reset)),
     after_help = "Examples:
   busmark check
-  busmark check --profile h100 --expect-gpus 8 -o {host}.json
+  busmark check --profile h100 --expect-gpus 8 -o '{host}.json'
   srun --ntasks-per-node 1 busmark check"
 )]
 pub(super) struct Arguments {
@@ -75,13 +79,16 @@ impl Arguments {
         }
     }
 
+    fn size(&self) -> Size {
+        Size::given_or(self.size, script::DEFAULT_BYTES)
+    }
+
     fn plan(&self, demands: Demands) -> Result<NodeCheck> {
         let mut whole = System::discover();
         // Before any GPU is opened, so that we are not among its users.
         whole.survey();
         let chosen = self.common.gpus.select(whole.clone())?;
-        let size = Size::given_or(self.size, script::DEFAULT_BYTES);
-        let mut check = NodeCheck::plan(whole, chosen, self.settings(), size, demands)?;
+        let mut check = NodeCheck::plan(whole, chosen, self.settings(), self.size(), demands)?;
         check.session.report.options.extend(self.own_options());
         Ok(check)
     }
@@ -116,8 +123,12 @@ impl Arguments {
     }
 
     fn on_every_node(&self, demands: Demands, ranks: &Ranks) -> Result<Status> {
-        let dry_run = self.common.measure.dry_run.then(|| ("dry-run".into(), "true".into()));
-        ranks.compare_plans("check", &self.own_options().chain(dry_run).collect())?;
+        // Nodes are judged against one another, so all must be measured alike.
+        let mut alike = runner::options(&self.settings(), self.size().range());
+        alike.extend(self.own_options());
+        alike.retain(|flag, _| !["timeout", "explain"].contains(&flag.as_str()));
+        alike.extend(self.common.measure.dry_run.then(|| ("dry-run".into(), "true".into())));
+        ranks.compare_plans("check", &alike)?;
         let check = ranks.agree(self.plan(demands))?;
         let outputs =
             ranks.agree(open_outputs(&self.common.output, &check.session.report.host, ranks))?;
@@ -127,7 +138,7 @@ impl Arguments {
         let (report, outcome) =
             cluster::run(&check, ranks, &mut Progress::of_rank(ranks).listener());
         let status = outputs.deliver(report);
-        outcome.err().iter().for_each(|error: &Error| super::complain(error));
+        outcome.err().iter().for_each(super::complain);
         Ok(status)
     }
 }

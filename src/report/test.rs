@@ -56,6 +56,10 @@ impl Test {
             None => [sum(|one| one.moved_bytes), sum(|one| one.checked_bytes)],
         }
     }
+
+    pub(crate) fn checked_bytes(&self) -> u64 {
+        self.moved_and_checked_bytes()[1]
+    }
 }
 
 /// Where a test belongs in a table of tests.

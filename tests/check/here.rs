@@ -28,13 +28,14 @@ fn host_memory_is_checked_and_settings_judged() {
     );
     let csv = run(&mut busmark(&format!("check {BRIEF} --format csv"))).stdout;
     assert!(csv.lines().nth(1).unwrap().contains(",C0 memory,host-memory,"), "{csv}");
-    assert!(run(&mut busmark("check --dry-run")).exits(0).stdout.contains("Nothing was run"));
+    let listing = run(&mut busmark("check --dry-run")).exits(0).stdout;
+    assert!(listing.contains("C0->C0->C0") && listing.contains("Nothing was run"), "{listing}");
 }
 
 fn a_burn_in_goes_round_again() {
-    let report = report("--size 64K --duration 3s");
+    let report = report("--size 64K --duration 3s --iterations 7");
     let rounds = report["check"]["rounds"].as_u64().unwrap();
-    assert!(rounds > 1 && report["check"]["checked_bytes"].as_u64() >= Some(rounds * 5 * 131_072));
+    assert!(rounds > 1 && report["check"]["checked_bytes"].as_u64() >= Some(rounds * 7 * 131_072));
 }
 
 fn bad_input_is_refused() {

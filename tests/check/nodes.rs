@@ -1,6 +1,8 @@
 //! Healthy nodes pass, and each fault gets its verdict, cause and exit status.
 
-use harness::{Trial, trials};
+use busmark::Format;
+use busmark::report::{Report, Status};
+use harness::{Trial, assert_holds, trials};
 use serde_json::{Value, json};
 
 use crate::node::{self, Node};
@@ -18,6 +20,7 @@ pub fn all() -> Vec<Trial> {
         a_broken_driver_is_a_failure,
         a_profile_sets_floors_and_inventory,
         a_pair_without_peer_access_is_skipped,
+        only_a_whole_and_verified_pass_is_fit_for_use,
     ]
 }
 
@@ -71,6 +74,8 @@ fn a_narrow_link_is_judged_by_what_it_should_be() {
     let slow_path =
         report["check"]["paths"].as_array().unwrap().iter().find(|path| path["verdict"] == "slow");
     assert_eq!(slow_path.unwrap()["attempts"], 3);
+
+    assert_holds(&node.check("--gpus 2").stdout, "'P0->D0->G0@64KiB' --gpus 2`");
 
     // With no sibling to go by, its limit alone must give it away.
     let links = [slow(json!("host"), json!(0))];
@@ -177,4 +182,14 @@ fn a_pair_without_peer_access_is_skipped() {
     let node =
         Node::with_gpus(3).gpus(json!({ "links": [{ "from": 2, "to": 0, "access": false }] }));
     assert_eq!(checked(&node, "", 0).1, ["skipped G2 to G0: there is no peer access"]);
+    assert_holds(&node.check("--dry-run").stdout, "skipped G2 to G0: there is no peer access");
+}
+
+fn only_a_whole_and_verified_pass_is_fit_for_use() {
+    let node = Node::with_gpus(1);
+    let mut report = Report::from_json(&node.check("--format json").exits(0).stdout).unwrap();
+    assert_holds(&report.render(Format::Table), "fit for use");
+    report.status = Status::Interrupted;
+    assert!(!report.render(Format::Table).contains("fit for use"));
+    assert_holds(&node.check("--verify off").exits(0).stdout, "check again without --verify");
 }

@@ -1,6 +1,6 @@
 //! Several nodes at once.
 
-use harness::{Trial, run, start, trials};
+use harness::{Trial, assert_holds, busmark, run, start, trials};
 use serde_json::json;
 
 use crate::launchers::{Mpi, free_address};
@@ -9,6 +9,7 @@ use crate::remarks;
 
 pub fn all() -> Vec<Trial> {
     let mut all = trials![node::can_be_made(); the_odd_node_is_named];
+    all.extend(trials![true; nodes_that_would_measure_differently_stop]);
     all.extend(trials![Mpi::Mpich.is_installed(); under_mpi_messages_are_checked_too, local_checks_load_no_mpi]);
     all
 }
@@ -30,7 +31,9 @@ fn the_odd_node_is_named() {
     let table = tempfile::Builder::new().suffix(".txt").tempfile().unwrap();
     let flags = format!("--listen {address} --ranks 4 --format json -o {}", table.path().display());
     let report = nodes[0].check(&flags).exits(1).json();
-    others.into_iter().for_each(|other| drop(other.finish().exits(1)));
+    let pages: Vec<_> = others.into_iter().map(|other| other.finish().exits(1).stdout).collect();
+    assert_holds(&pages[0], "SLOW G0 memory: 75% of the other nodes' rate");
+    assert!(!pages[0].contains("fit for use"), "{}", pages[0]);
 
     let nodes = report["check"]["nodes"].as_array().unwrap();
     // The made-up nodes share this host's memory, whose rate is whatever it is.
@@ -42,6 +45,13 @@ fn the_odd_node_is_named() {
     assert_eq!(on_gpus, ["slow G0 memory: 75% of the other nodes' rate"]);
     let page = std::fs::read_to_string(table.path()).unwrap();
     assert!(page.contains("SLOW on ") && page.contains("messages by tcp"), "{page}");
+}
+
+fn nodes_that_would_measure_differently_stop() {
+    let address = free_address();
+    let other = start(&mut busmark(&format!("check --size 128K --connect {address}")));
+    run(&mut busmark(&format!("check --size 64K --listen {address}"))).is_refused_with("--size");
+    other.finish().is_refused_with("--size");
 }
 
 fn mpirun(arguments: &str) -> harness::Finished {

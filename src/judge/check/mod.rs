@@ -77,14 +77,20 @@ pub(crate) fn among_siblings(paths: &mut [CheckedPath]) {
     compare(paths.iter_mut(), |path| (path.kind, path.siblings.clone()));
 }
 
-/// Compares each path with the same path on like nodes, and settles the nodes' verdicts.
-pub(crate) fn among_nodes(nodes: &mut [CheckedNode]) {
+/// Compares each path with the same path on like nodes, and settles the nodes' verdicts. Returns
+/// for each node the paths that only this showed to be slow.
+pub(crate) fn among_nodes(nodes: &mut [CheckedNode]) -> Vec<Vec<CheckedPath>> {
+    let verdicts = |node: &CheckedNode| node.paths.iter().map(|path| path.verdict).collect();
+    let before: Vec<Vec<_>> = nodes.iter().map(verdicts).collect();
     let paths = nodes.iter_mut().flat_map(|node| &mut node.paths);
     for path in compare(paths, |path| (path.name.clone(), path.siblings.clone())) {
         path.cause = path.share_of_siblings.map(|share| cause::share_of(share, "the other nodes'"));
     }
-    for node in nodes {
+    let settle = |(node, before): (&mut CheckedNode, Vec<PathVerdict>)| {
         node.status =
             node.paths.iter().map(|path| path.verdict.status()).fold(node.status, Status::worse);
-    }
+        let changed = node.paths.iter().zip(before).filter(|(path, was)| path.verdict != *was);
+        changed.map(|(path, _)| path.clone()).collect()
+    };
+    nodes.iter_mut().zip(before).map(settle).collect()
 }

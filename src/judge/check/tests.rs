@@ -61,7 +61,7 @@ fn the_odd_node_is_the_one_behind_the_others() {
         ..CheckedNode::default()
     };
     let mut nodes = [3000.0, 2400.0, 3000.0].map(node);
-    among_nodes(&mut nodes);
+    assert_eq!(among_nodes(&mut nodes), [vec![], nodes[1].paths.clone(), vec![]]);
     assert_eq!(
         nodes.each_ref().map(|node| node.status),
         [Status::Pass, Status::Slow, Status::Pass]

@@ -16,8 +16,11 @@ pub(super) fn lines(report: &Report) -> Vec<String> {
     let nothing = Check::default();
     let check = report.check.as_ref().unwrap_or(&nothing);
     let explains = report.options.contains_key("explain");
-    let mut blocks =
-        vec![vec![super::topo::heading(&report.system)], paths::table(&check.paths, explains)];
+    let paths = match is_dry_run(report, check) {
+        true => paths::listing(&check.paths, &report.tests),
+        false => paths::table(&check.paths, explains),
+    };
+    let mut blocks = vec![vec![super::topo::heading(&report.system)], paths];
     if explains {
         blocks.push(check.paths.iter().flat_map(paths::arithmetic).collect());
     }
@@ -33,6 +36,10 @@ pub(super) fn lines(report: &Report) -> Vec<String> {
     );
     blocks.retain(|block| !block.is_empty());
     blocks.join(&String::new())
+}
+
+fn is_dry_run(report: &Report, check: &Check) -> bool {
+    check.rounds == 0 && report.status == Status::Skipped
 }
 
 fn nodes(nodes: &[CheckedNode]) -> Vec<String> {

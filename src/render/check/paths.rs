@@ -3,7 +3,8 @@
 use super::MOST_APART;
 use crate::render::grid::Grid;
 use crate::render::words;
-use crate::report::{CheckedPath, PathKind, PathVerdict};
+use crate::report::{CheckedPath, PathKind, PathVerdict, Test};
+use crate::units::format_size;
 
 /// Like paths that fared alike, in the order of their first.
 pub(super) fn alike(paths: &[CheckedPath], apart: bool) -> Vec<Vec<&CheckedPath>> {
@@ -88,6 +89,26 @@ pub(super) fn table(paths: &[CheckedPath], apart: bool) -> Vec<String> {
     lines.extend((!causes.is_empty()).then(String::new));
     lines.extend(causes.iter().flat_map(|text| words::paragraph(0, text)));
     lines
+}
+
+/// What a dry run would measure each path by, or why it would not.
+pub(super) fn listing(paths: &[CheckedPath], tests: &[Test]) -> Vec<String> {
+    let (mut grid, mut skips) = (Grid::new(2, ["path", "transfers", "size", "limit"]), Vec::new());
+    for path in paths {
+        let test = path.test.and_then(|index| tests.get(index));
+        let (specs, first) = match test.map_or(&[][..], |test| &test.transfers) {
+            [] => {
+                skips.extend(cause(&[path]).iter().flat_map(|text| words::paragraph(0, text)));
+                continue;
+            }
+            [only] => (only.spec.clone(), only),
+            [first, second] => (format!("{} {}", first.spec, second.spec), first),
+            [first, others @ ..] => (format!("{} and {} more", first.spec, others.len()), first),
+        };
+        let limit = words::rate(path.limit.as_ref().map(|limit| limit.gb_per_s));
+        grid.row([path.name.clone(), specs, format_size(first.bytes), limit]);
+    }
+    [grid.lines(), skips].concat()
 }
 
 pub(super) fn cause(group: &[&CheckedPath]) -> Option<String> {

@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use super::NodeCheck;
 use crate::engine::{Length, Settings};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::judge::check::{among_nodes, by_itself};
 use crate::plan::check::{Path, Subject};
 use crate::plan::pipe::Plan;
-use crate::ranks::Ranks;
-use crate::report::{CheckedNode, CheckedPath, PathKind, PathVerdict, Report, Status};
+use crate::ranks::{Member, Ranks};
+use crate::report::{
+    CheckedNode, CheckedPath, Note, PathKind, PathVerdict, Rank, Report, Status, Test,
+};
 use crate::runner::{Progress, pipe};
 use crate::units::{SizeRange, format_size};
 
@@ -18,15 +20,16 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// Where MPI libraries change to the protocols that register memory.
 const MESSAGE_SIZES: SizeRange = SizeRange { first: 64 << 10, last: 1 << 20 };
 
-/// Every rank's report holds all nodes' verdicts. If a rank is lost, it holds what there is.
+/// Every rank's report holds each node's status, and rank 0's their paths too. If a rank is lost,
+/// it holds what there is.
 pub(crate) fn run(check: &NodeCheck, ranks: &Ranks, progress: Progress) -> (Report, Result<()>) {
     let mut report = check.list();
     let outcome = run_into(&mut report, check, ranks, progress);
     if let Err(error) = &outcome {
-        let is_signal = *error == crate::Error::Interrupted;
+        let is_signal = *error == Error::Interrupted;
         report.status =
             report.status.worse(if is_signal { Status::Interrupted } else { Status::Error });
-        report.notes.push(crate::report::Note::new("cut-short", error.to_string()));
+        report.notes.push(Note::new("cut-short", error.to_string()));
     }
     (report, outcome)
 }
@@ -63,9 +66,12 @@ fn run_into(
     };
     // Verdicts travel first, since the message path may be the broken one.
     let mut nodes = ranks.gather(&own)?.unwrap_or_default();
-    among_nodes(&mut nodes);
+    let behind = ranks.broadcast(&among_nodes(&mut nodes))?;
+    for path in behind.into_iter().nth(ranks.rank() as usize).unwrap_or_default() {
+        mark_slow(report, path);
+    }
     let statuses = ranks.broadcast(&nodes.iter().map(|node| node.status).collect::<Vec<_>>())?;
-    let listing = |(rank, member): (u32, &crate::ranks::Member)| crate::report::Rank {
+    let listing = |(rank, member): (u32, &Member)| Rank {
         status: statuses.get(rank as usize).copied().unwrap_or_default(),
         ..member.listing(rank)
     };
@@ -81,6 +87,16 @@ fn run_into(
     report.status = report.status.worse(path.verdict.status());
     report.check.get_or_insert_default().paths.push(path);
     outcome
+}
+
+/// Puts a path that the other nodes showed to be slow in the place of this node's own verdict.
+fn mark_slow(report: &mut Report, slow: CheckedPath) {
+    let mut paths = report.check.iter_mut().flat_map(|check| &mut check.paths);
+    let Some(own) = paths.find(|own| own.name == slow.name) else { return };
+    if let Some(test) = own.test.and_then(|index| report.tests.get_mut(index)) {
+        (test.status, test.reason) = (Status::Slow, slow.cause.clone());
+    }
+    *own = CheckedPath { test: own.test, ..slow };
 }
 
 /// A short ladder through the site's MPI, or through TCP if that is what joins the ranks.
@@ -131,7 +147,7 @@ fn messages(
         _ => None,
     };
     let totals = report.check.get_or_insert_default();
-    totals.checked_bytes += ladder.tests.iter().map(super::checked_bytes).sum::<u64>();
+    totals.checked_bytes += ladder.tests.iter().map(Test::checked_bytes).sum::<u64>();
     report.tests.extend(ladder.tests);
     report.pipe = ladder.pipe;
     Ok((path, outcome))

@@ -100,8 +100,9 @@ impl NodeCheck {
         let on_links =
             round.paths.iter().zip(&round.tests).filter(is_link).flat_map(|(_, test)| test);
         // Each way alone moved as much again.
-        watched.load.moved_bytes =
-            2 * check.rounds * on_links.map(checked_bytes).max().unwrap_or(0);
+        watched.load.moved_bytes = 2
+            * check.rounds
+            * on_links.map(|test| test.moved_and_checked_bytes()[0]).max().unwrap_or(0);
 
         let mut diagnoses = doctor::examine(system, Some(&watched.load));
         // The GPUs that `--gpus` left out are not missing.
@@ -171,7 +172,7 @@ impl NodeCheck {
                     |share| progress(&test.name, (done as f64 + share) / due.len() as f64);
                 let mut result = engine.measure(test, &mut step);
                 judge::annotate(&mut result, test, &self.session.hardware.system);
-                *checked = checked.saturating_add(checked_bytes(&result));
+                *checked = checked.saturating_add(result.checked_bytes());
                 let path = &mut round.paths[index];
                 let gb_per_s = rate(path.kind, &result);
                 path.attempts = attempt;
@@ -216,8 +217,4 @@ impl NodeCheck {
         paths.extend(inventory::unmeasured_gpus(&self.whole, &report.system));
         Report { check: Some(Check { paths, ..check }), ..report }
     }
-}
-
-fn checked_bytes(test: &Test) -> u64 {
-    test.transfers.iter().map(|transfer| transfer.checked_bytes).fold(0, u64::saturating_add)
 }

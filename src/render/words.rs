@@ -77,15 +77,22 @@ pub(super) fn ending(report: &Report) -> Vec<String> {
     let others = others.into_iter().filter(|&status| with(status) > 0);
     let mut tally = count(report.tests.len() as u64, "test");
     tally.extend(others.map(|status| format!(", {} {}", with(status), status.name())));
-    let checked = report.tests.iter().map(|test| test.moved_and_checked_bytes()[1]);
-    let checked = checked.fold(0, u64::saturating_add);
-    lines.push(match report.status {
-        Status::Skipped => format!("Nothing was run: {tally}."),
-        status => {
-            let checked = if checked == 0 { "nothing".into() } else { approximate_size(checked) };
-            let seed = report.seed.map(|seed| format!("; seed {seed}")).unwrap_or_default();
-            format!("{}: {tally}; {checked} checked{seed}.", status.name().to_uppercase())
-        }
-    });
+    lines.push(verdict(report, &tally));
     lines
+}
+
+pub(super) fn checked(report: &Report) -> String {
+    match report.checked_bytes() {
+        0 => "nothing checked".into(),
+        bytes => format!("{} checked", approximate_size(bytes)),
+    }
+}
+
+/// The last line. `tally` counts the tests.
+pub(super) fn verdict(report: &Report, tally: &str) -> String {
+    if report.status == Status::Skipped {
+        return format!("Nothing was run: {tally}.");
+    }
+    let seed = report.seed.map(|seed| format!("; seed {seed}")).unwrap_or_default();
+    format!("{}: {tally}; {}{seed}.", report.status.name().to_uppercase(), checked(report))
 }

@@ -119,6 +119,20 @@ impl Report {
         }
     }
 
+    /// The payload that was checked, in tests and transfers that it does not list too.
+    pub(crate) fn checked_bytes(&self) -> u64 {
+        let totals = self.preset.as_ref().and_then(|preset| preset.totals.as_ref());
+        let listed = || self.tests.iter().map(Test::checked_bytes).fold(0, u64::saturating_add);
+        let of_check = self.check.as_ref().map(|check| check.checked_bytes);
+        totals.map(|totals| totals.checked_bytes).or(of_check).unwrap_or_else(listed)
+    }
+
+    /// The MPI library that joined the ranks, if one did.
+    pub(crate) fn mpi(&self) -> Option<&MpiLibrary> {
+        let of_cluster = self.cluster.as_ref().and_then(|cluster| cluster.mpi.as_ref());
+        of_cluster.or(self.pipe.as_ref().and_then(|pipe| pipe.mpi.as_ref()))
+    }
+
     /// Lowers `status` to the worst of the tests and findings.
     pub(crate) fn settle_status(&mut self) {
         let failed = self.findings.iter().any(|finding| finding.status == FindingStatus::Fail);

@@ -29,6 +29,8 @@ const NOT_SETTINGS: [&str; 20] = [
     "total_bytes",
     "vendor_id",
 ];
+/// Flags that change only what is shown, or from where.
+const VIEW_FLAGS: [&str; 3] = ["all", "explain", "sysroot"];
 /// Levels of the snapshot that would add nothing to a name.
 const SILENT_LEVELS: [&str; 6] = ["cards", "platform", "process", "settings", "survey", "versions"];
 /// Lists whose items have a letter in the transfer language.
@@ -42,9 +44,9 @@ struct Walk<'a> {
 pub(super) fn of(report: &Report) -> Vec<(String, String)> {
     let mut walk = Walk { report, settings: vec![("busmark".into(), report.version.clone())] };
     walk.visit("", &serde_json::to_value(&report.system).unwrap_or_default());
-    let mpi = report.pipe.as_ref().and_then(|pipe| pipe.mpi.as_ref());
+    let mpi = report.mpi();
     walk.visit("MPI", &serde_json::to_value(mpi).unwrap_or_default());
-    let options = report.options.iter().filter(|(flag, _)| !NOT_SETTINGS.contains(&flag.as_str()));
+    let options = report.options.iter().filter(|(flag, _)| !VIEW_FLAGS.contains(&flag.as_str()));
     walk.settings.extend(options.map(|(flag, value)| (format!("--{flag}"), value.clone())));
     let rules = report.findings.iter().filter(|one| one.status != FindingStatus::NotApplicable);
     walk.settings.extend(rules.map(|one| (format!("rule {}", one.rule), one.status.name().into())));

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use super::parts::{self, badge, more};
 use crate::render::{compare, words};
 use crate::report::{Finding, FindingStatus, Note, Report, Status, Test, TransportSummary};
-use crate::units::{approximate_size, format_seconds, format_size};
+use crate::units::{format_seconds, format_size};
 
 const SHOWN_TESTS: usize = 12;
 const SHOWN_FAULTS: usize = 6;
@@ -33,13 +33,7 @@ fn summary(report: &Report) -> String {
         let tests = totals.map_or(report.tests.len() as u64, |totals| totals.tests);
         let unusual = report.tests.iter().filter(|test| test.status != Status::Pass);
         facts.push(words::count(tests, "test") + &tally(unusual.map(|t| t.status.name())));
-        let transfers = report.tests.iter().flat_map(|test| &test.transfers);
-        let checked = transfers.map(|one| one.checked_bytes).fold(0, u64::saturating_add);
-        let checked = report.check.as_ref().map_or(checked, |check| check.checked_bytes);
-        facts.push(match totals.map_or(checked, |totals| totals.checked_bytes) {
-            0 => "nothing checked".into(),
-            bytes => format!("{} checked", approximate_size(bytes)),
-        });
+        facts.push(words::checked(report));
     }
     let rules = report.findings.iter().filter(|one| one.status != FindingStatus::NotApplicable);
     if let count @ 1.. = rules.clone().count() {

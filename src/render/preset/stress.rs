@@ -31,21 +31,15 @@ pub(super) fn lines(report: &Report, totals: &Totals) -> Vec<String> {
     lines.extend(super::notes(&report.tests.iter().collect::<Vec<_>>()));
     lines.extend(report.notes.iter().flat_map(|note| words::note(0, note)));
     lines.extend(words::ranks::roll_call(report));
-    lines.push(verdict(report, totals));
+    lines.push(words::verdict(report, &tally(totals)));
     lines
 }
 
-/// The usual last line would count only the tests that the report holds.
-fn verdict(report: &Report, totals: &Totals) -> String {
-    let mut text =
-        format!("{}: {}", report.status.name().to_uppercase(), words::count(totals.tests, "test"));
+/// The usual one would count only the tests that the report holds.
+fn tally(totals: &Totals) -> String {
+    let mut text = words::count(totals.tests, "test");
     for (count, status) in [(totals.corrupt_tests, "corrupt"), (totals.error_tests, "error")] {
         text.extend((count > 0).then(|| format!(", {count} {status}")));
     }
-    match totals.checked_bytes {
-        0 => text += "; nothing checked",
-        bytes => text += &format!("; {} checked", approximate_size(bytes)),
-    }
-    text.extend(report.seed.map(|seed| format!("; seed {seed}")));
-    text + "."
+    text
 }

@@ -28,6 +28,10 @@ fn overview(system: &System) -> String {
         lines.push(format!("  G{index}  {} at {}: {memory}{near}", gpu.name, gpu.pci_address));
     }
     lines.extend(system.no_gpu_reason.iter().map(|reason| format!("  No GPU: {reason}")));
+    for (index, nic) in system.nics.iter().enumerate() {
+        let state = if nic.is_active() { "active" } else { "no active port" };
+        lines.push(format!("  I{index}  RDMA NIC {}: {state}", nic.name));
+    }
     let transfer = if system.gpus.is_empty() { "C0->C0->C0" } else { "C0->D0->G0" };
     let mut text: String = lines.iter().map(|line| printable(line) + "\n").collect();
     text += "\nTry next:\n";
@@ -35,6 +39,7 @@ fn overview(system: &System) -> String {
         ("check", "every path, measured, verified and judged"),
         ("peak", "what each memory can really do"),
         (&format!("run '{transfer}'"), "one transfer, measured and verified"),
+        ("doctor", "the settings, judged, with their fixes"),
         ("--help", "all commands"),
     ] {
         let _ = writeln!(text, "  busmark {command:<18} {purpose}");

@@ -21,9 +21,13 @@ const LARGEST_BYTES: u64 = 1 << 30;
 /// Sizes run from the nearest cache out to memory, beside the theoretical peak and the driver's
 /// own copy. Each GPU's host link is measured too.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[command(
+    mut_arg("iterations", |flag| flag.help("Timed iterations of each test [default: 7]")),
+    mut_arg("warmups", |flag| flag.help("Untimed iterations before them [default: 2]")),
+    after_help = "Examples:
   busmark peak
-  busmark peak --read-bytes 2G --written-bytes 1G --elapsed 1.2ms")]
+  busmark peak --read-bytes 2G --written-bytes 1G --elapsed 1.2ms"
+)]
 pub(super) struct Arguments {
     /// Only this memory, such as G1 or C0
     #[arg(long, value_parser = parse_memory)]

@@ -103,7 +103,8 @@ pub fn with_hostile_text(mut report: Value) -> Value {
 pub fn commands() -> Vec<String> {
     fn below(parent: &str) -> Vec<String> {
         let help = help(parent);
-        let listed = help.split_once("\nCommands:\n").map_or("", |(_, rest)| rest);
+        let listed = help.split_once("\nCommands:\n").or(help.split_once("\nPresets:\n"));
+        let listed = listed.map_or("", |(_, rest)| rest);
         let lines = listed.lines().take_while(|line| !line.is_empty());
         let names = lines.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
         let names = names.filter(|name| !["", "help"].contains(name));
@@ -111,7 +112,7 @@ pub fn commands() -> Vec<String> {
         commands.flat_map(|command| [vec![command.clone()], below(&command)].concat()).collect()
     }
     let commands = below("");
-    assert!(commands.iter().any(|command| command == "run"), "{commands:?}");
+    assert!(commands.iter().any(|command| command == "preset a2a"), "{commands:?}");
     commands
 }
 

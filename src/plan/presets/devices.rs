@@ -12,15 +12,12 @@ pub(super) fn require_gpus(system: &System, preset: &str, needed: usize) -> Resu
         (count, _) if count >= needed => return Ok(count as u32),
         (0, Some(reason)) => format!("there is none: {reason}"),
         (0, None) => "there is none".into(),
-        _ => "there is only one".into(),
+        _ => "there is only one\n  help: to try it on one card, make two logical GPUs of it with \
+              --gpus 0,0"
+            .into(),
     };
-    Err(Error::input(match needed {
-        1 => format!("{preset} needs a GPU, and {found}"),
-        _ => format!(
-            "{preset} needs two GPUs, and {found}\n  help: to try it on one card, make two \
-             logical GPUs of it with --gpus 0,0"
-        ),
-    }))
+    let needed = if needed == 1 { "a GPU" } else { "two GPUs" };
+    Err(Error::input(format!("{preset} needs {needed}, and {found}")))
 }
 
 pub(super) fn require_index(system: &System, flag: &str, gpu: u32) -> Result<()> {

@@ -106,7 +106,8 @@ impl FromStr for Mode {
                 Ok(Self { sources, destinations })
             }
             _ => Err(format!(
-                "give copy, read, write, or up to {MAX_LOCATIONS} sources and destinations as in 2:1"
+                "give copy, read, write, or up to {MAX_LOCATIONS} sources and destinations as in \
+                 2:1"
             )),
         }
     }

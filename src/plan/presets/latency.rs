@@ -20,7 +20,7 @@ const DEFAULT_LAPS: u32 = 1000;
   busmark preset latency --only chase --size 16K..1G")]
 pub(crate) struct Options {
     /// Only this measurement [default: both]
-    #[arg(long, value_enum, ignore_case = true)]
+    #[arg(long, value_enum, ignore_case = true, value_name = "KIND")]
     pub only: Option<Measurement>,
 
     /// Round trips in each iteration of a ping-pong [default: 1000]
@@ -43,12 +43,12 @@ pub(crate) struct Options {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Measurement {
-    PingPong,
+    Pingpong,
     Chase,
 }
 
 pub(crate) fn plan(system: &System, sizes: SizeRange, options: &Options) -> Result<Plan> {
-    let chases = options.only != Some(Measurement::PingPong);
+    let chases = options.only != Some(Measurement::Pingpong);
     let gpus = match chases {
         true => devices::require_gpus(system, "latency", 1)?,
         false => devices::require_gpus(system, "a ping-pong", 2)?,

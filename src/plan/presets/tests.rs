@@ -103,7 +103,7 @@ fn a_pair_without_peer_access_is_named_and_the_others_run() {
         (planned(rings::plan, &system, ""), 3),
         (planned(scaling::plan, &system, "--workers 1"), 5),
         (planned(local_remote::plan, &system, "--workers 1"), 3),
-        (planned(latency::plan, &system, "--only ping-pong"), 10),
+        (planned(latency::plan, &system, "--only pingpong"), 10),
     ] {
         assert_eq!(plan.transfers().count(), transfers, "{}", plan.tables[0].title);
         assert_eq!(plan.notes()[0].code, "no-peer-access");

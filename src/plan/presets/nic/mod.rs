@@ -29,7 +29,8 @@ const MEMORY_LETTERS: &str = "GFUCBDKH";
 #[derive(clap::Args, Clone, Copy, Debug, Default)]
 pub(crate) struct Rdma {
     /// Queue pairs for each transfer [default: 1]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_THREADS)))]
+    #[arg(long, value_name = "N")]
+    #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MAX_THREADS)))]
     pub queue_pairs: Option<u32>,
 
     /// The kind of memory, by its letter; the one nearest each NIC is used [default: G, or C

@@ -3,15 +3,9 @@
 mod guest;
 mod topology;
 
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::Arguments;
 
 fn main() {
-    let trial = |&(name, test): &(&str, fn())| {
-        let run = move || {
-            test();
-            Ok(())
-        };
-        Trial::test(name, run).with_ignored_flag(!guest::is_prepared())
-    };
+    let trial = |&(name, test): &(&str, fn())| harness::trial(name, guest::is_prepared(), test);
     libtest_mimic::run(&Arguments::from_args(), topology::TESTS.iter().map(trial).collect()).exit();
 }

@@ -6,23 +6,23 @@ use std::path::Path;
 use std::process::Command;
 
 use busmark::Format;
-use harness::run;
-use libtest_mimic::Trial;
+use harness::{Trial, run, trial};
 use serde_json::{Value, json};
 
+use crate::is_installed;
 use crate::samples::{fixture, fixtures, render, with_hostile_text};
-use crate::trial;
 
 const INSPECTOR: &str = include_str!("inspector.html");
 const DARK: &str = "--blink-settings=preferredColorScheme=0";
 const LIGHT: &str = "--blink-settings=preferredColorScheme=1";
 
 pub fn trials() -> Vec<Trial> {
+    let has_browser = is_installed("chromium");
     vec![
-        trial("pages_are_legible_in_light", &["chromium"], || pages_are_legible(LIGHT, false)),
-        trial("pages_are_legible_in_dark", &["chromium"], || pages_are_legible(DARK, true)),
-        trial("names_stay_text_in_a_browser", &["chromium"], names_stay_text),
-        trial("a_page_prints_whole", &["chromium", "pdftotext"], a_page_prints_whole),
+        trial("pages_are_legible_in_light", has_browser, || pages_are_legible(LIGHT, false)),
+        trial("pages_are_legible_in_dark", has_browser, || pages_are_legible(DARK, true)),
+        trial("names_stay_text_in_a_browser", has_browser, names_stay_text),
+        trial("a_page_prints_whole", has_browser && is_installed("pdftotext"), a_page_prints_whole),
     ]
 }
 

@@ -7,20 +7,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use harness::{Finished, run};
-use libtest_mimic::Trial;
+use harness::{Finished, Trial, run, trials};
 
-use crate::{is_installed, repository, trial};
+use crate::{is_installed, repository};
 
 pub fn trials() -> Vec<Trial> {
     let is_wanted = std::env::var_os("BUSMARK_TEST_BUILDS").is_some();
-    let build = |name, program, test: fn()| {
-        trial(name, &[], test).with_ignored_flag(!is_wanted || !is_installed(program))
-    };
-    vec![
-        build("the_tarball_runs_on_glibc_2_17", "micromamba", the_tarball_runs_on_glibc_2_17),
-        build("the_package_and_a_git_url_install", "git", the_package_and_a_git_url_install),
-    ]
+    let mut all = trials![is_wanted && is_installed("micromamba"); the_tarball_runs_on_glibc_2_17];
+    all.extend(trials![is_wanted && is_installed("git"); the_package_and_a_git_url_install]);
+    all
 }
 
 fn target() -> PathBuf {

@@ -4,24 +4,23 @@ use std::fs::{self, File};
 use std::process::Command;
 
 use busmark::Format;
-use harness::{Finished, busmark, run};
-use libtest_mimic::Trial;
+use harness::{Finished, Trial, busmark, run, trials};
 use serde_json::json;
 
+use crate::is_installed;
 use crate::samples::{fixture, fixtures, render, save, with_hostile_text};
-use crate::trial;
 
 pub fn trials() -> Vec<Trial> {
-    vec![
-        trial("promtool_accepts_the_metrics", &["promtool"], promtool_accepts_the_metrics),
-        trial("promtool_accepts_the_alert_rules", &["promtool"], promtool_accepts_the_alert_rules),
-        trial("stored_reports_fit_the_schema", &["jsonschema"], stored_reports_fit_the_schema),
-        trial("groff_sets_the_manual_pages", &["groff"], groff_sets_the_manual_pages),
-        trial("bash_completes_flags", &["bash"], bash_completes_flags),
-        trial("the_slurm_script_drains_a_bad_node", &[], the_slurm_script_drains_a_bad_node),
-        trial("fish_completes_flags", &["fish"], fish_completes_flags),
-        trial("zsh_parses_its_completions", &["zsh"], zsh_parses_its_completions),
-    ]
+    let all = [
+        trials![is_installed("promtool"); promtool_accepts_the_metrics, promtool_accepts_the_alert_rules],
+        trials![is_installed("jsonschema"); stored_reports_fit_the_schema],
+        trials![is_installed("groff"); groff_sets_the_manual_pages],
+        trials![is_installed("bash"); bash_completes_flags],
+        trials![is_installed("fish"); fish_completes_flags],
+        trials![is_installed("zsh"); zsh_parses_its_completions],
+        trials![true; the_slurm_script_drains_a_bad_node],
+    ];
+    all.into_iter().flatten().collect()
 }
 
 fn run_with_input(command: &mut Command, text: &str) -> Finished {

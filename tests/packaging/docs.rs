@@ -12,11 +12,10 @@
 use std::fs;
 use std::path::Path;
 
-use harness::{busmark, run};
-use libtest_mimic::Trial;
+use harness::{Trial, busmark, run, trial};
 
+use crate::repository;
 use crate::samples::{fixture, save};
-use crate::{repository, trial};
 
 const NOT_RUN_WITH: [&str; 6] =
     ["--listen", "--connect", "--duration", "--tests", "--mpi-lib", "netpipe"];
@@ -34,7 +33,7 @@ pub fn trials() -> Vec<Trial> {
     let with_commands = pages.filter_map(|page| {
         let commands = commands(&fs::read_to_string(&page).unwrap());
         let name = format!("commands_run_in_{}", page.file_stem()?.display());
-        (!commands.is_empty()).then(|| trial(&name, &[], move || run_page(&commands)))
+        (!commands.is_empty()).then(|| trial(&name, true, move || run_page(&commands)))
     });
     let trials: Vec<_> = with_commands.collect();
     assert!(!trials.is_empty());

@@ -10,7 +10,7 @@ mod samples;
 
 use std::path::Path;
 
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::Arguments;
 
 fn main() {
     let trials = [builds::trials(), browser::trials(), consumers::trials(), docs::trials()];
@@ -24,12 +24,4 @@ fn repository() -> &'static Path {
 fn is_installed(program: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
     std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
-}
-
-fn trial(name: &str, programs: &[&str], test: impl FnOnce() + Send + 'static) -> Trial {
-    let body = || {
-        test();
-        Ok(())
-    };
-    Trial::test(name, body).with_ignored_flag(!programs.iter().all(|one| is_installed(one)))
 }

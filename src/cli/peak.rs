@@ -100,6 +100,7 @@ impl Arguments {
             let scope = Scope {
                 memory: rating.as_ref().map(|_| rated_memory(system)).or(self.memory),
                 ladder: self.size.is_none() && rating.is_none(),
+                has_own_pattern: self.common.measure.pattern.is_some(),
             };
             Ok(peak::tests(system, sizes, scope))
         };

@@ -25,6 +25,8 @@ pub(crate) struct Scope {
     pub memory: Option<Location>,
     /// Whether to work down from the size given to the caches, rather than take it as it is.
     pub ladder: bool,
+    /// Whether the payload is the user's own, which the driver cannot fill memory with.
+    pub has_own_pattern: bool,
 }
 
 fn on_chip_table(gpu: u32) -> String {
@@ -43,7 +45,7 @@ pub(crate) fn tests(system: &System, sizes: SizeRange, scope: Scope) -> Vec<Test
         }
         // A GPU that does not exist is planned all the same, for the checks to name.
         let gpu = system.gpus.get(memory.index as usize).cloned().unwrap_or_default();
-        tests.extend(gpu_memory(&gpu, memory, sizes, scope.ladder));
+        tests.extend(gpu_memory(&gpu, memory, sizes, scope));
         if scope.ladder && gpu.runs_kernels {
             tests.extend(on_chip(&gpu, memory));
         }
@@ -87,15 +89,16 @@ fn passes(total: u64, bytes: u64, most: u64) -> Option<u32> {
     Some((total / bytes).clamp(1, most) as u32)
 }
 
-fn gpu_memory(gpu: &Gpu, memory: Location, sizes: SizeRange, ladder: bool) -> Vec<Test> {
+fn gpu_memory(gpu: &Gpu, memory: Location, sizes: SizeRange, scope: Scope) -> Vec<Test> {
     let mut tests = Vec::new();
-    for bytes in steps(sizes, ladder, 4 << 20) {
+    for bytes in steps(sizes, scope.ladder, 4 << 20) {
         let kernels =
             OPERATIONS.map(|(name, sources, to)| (name, MoverKind::Kernel, (sources, to)));
         let driver =
             [(DRIVER_COPY, MoverKind::Dma, (1, 1)), ("driver fill", MoverKind::Dma, (0, 1))];
         for (name, kind, shape) in kernels.into_iter().filter(|_| gpu.runs_kernels).chain(driver) {
-            if kind == MoverKind::Dma && shape.0 == 0 && bytes % 4 != 0 {
+            // The driver fills with one repeated word.
+            if kind == MoverKind::Dma && shape.0 == 0 && (bytes % 4 != 0 || scope.has_own_pattern) {
                 continue;
             }
             let in_l2 = bytes.saturating_mul((shape.0 + shape.1) as u64) <= gpu.l2_bytes;
@@ -199,4 +202,22 @@ fn host_memory(system: &System, memory: Location, mut sizes: SizeRange, ladder: 
         }
     }
     tests
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::judge::tests::h100;
+
+    #[test]
+    fn an_own_pattern_leaves_out_only_the_drivers_fill() {
+        let names = |has_own_pattern| {
+            let scope = Scope { memory: None, ladder: false, has_own_pattern };
+            let all = tests(&h100(), SizeRange { first: 4096, last: 4096 }, scope);
+            all.into_iter().map(|test| test.name).collect::<Vec<_>>()
+        };
+        let (mut left_out, kept) = (names(false), names(true));
+        left_out.retain(|name| !kept.contains(name));
+        assert_eq!(left_out, ["G0 memory, 4 KiB, driver fill"]);
+    }
 }

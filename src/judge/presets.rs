@@ -23,10 +23,6 @@ pub(crate) fn compare(table: &mut Table, commands: &[String]) {
     table.best = best_setting(table, commands);
 }
 
-pub(crate) fn read_figure(cell: &mut Cell, test: &Test) {
-    cell.read_figure(test);
-}
-
 fn compare_siblings(cells: &mut [Cell]) {
     let mut kinds = HashMap::<_, Vec<_>>::new();
     for cell in cells {

@@ -38,7 +38,7 @@ impl<'a> Cells<'a> {
         let mut figures = Figures::default();
         figures.add(self.0.get(&index).into_iter().flatten().map(|&(table, cell)| {
             let mut cell = cell.clone();
-            judge::presets::read_figure(&mut cell, result);
+            cell.read_figure(result);
             let figure = cell.gb_per_s.or(cell.latency_seconds);
             Figure { table, cell, spread: figure.map(|figure| Spread::of_one(figure, rank)) }
         }));

@@ -12,7 +12,6 @@ mod peak;
 mod pipe;
 mod preset;
 mod progress;
-mod queues;
 mod report;
 mod run;
 mod schema;
@@ -46,17 +45,17 @@ struct Cli {
 enum Command {
     Check(check::Arguments),
     Run(run::Arguments),
+    Preset(preset::Arguments),
     Peak(peak::Arguments),
+    Pipe(pipe::Arguments),
+    Topo(topo::Arguments),
+    Doctor(doctor::Arguments),
+    Report(report::Arguments),
+    Compare(compare::Arguments),
+    As(crate::compat::Arguments),
+    Schema(schema::Arguments),
     Man(man::Arguments),
     Completions(completions::Arguments),
-    Schema(schema::Arguments),
-    Compare(compare::Arguments),
-    Report(report::Arguments),
-    As(crate::compat::Arguments),
-    Doctor(doctor::Arguments),
-    Topo(topo::Arguments),
-    Preset(preset::Arguments),
-    Pipe(pipe::Arguments),
 }
 
 impl Cli {
@@ -65,17 +64,17 @@ impl Cli {
             None => overview::execute(),
             Some(Command::Check(arguments)) => arguments.execute(),
             Some(Command::Run(arguments)) => arguments.execute(),
+            Some(Command::Preset(arguments)) => arguments.execute(),
+            Some(Command::Peak(arguments)) => arguments.execute(),
+            Some(Command::Pipe(arguments)) => arguments.execute(),
             Some(Command::Topo(arguments)) => arguments.execute(),
             Some(Command::Doctor(arguments)) => arguments.execute(),
-            Some(Command::Preset(arguments)) => arguments.execute(),
             Some(Command::Report(arguments)) => arguments.execute(),
             Some(Command::Compare(arguments)) => arguments.execute(),
-            Some(Command::Schema(arguments)) => arguments.execute(),
-            Some(Command::Completions(arguments)) => arguments.execute(),
-            Some(Command::Man(arguments)) => arguments.execute(),
             Some(Command::As(arguments)) => arguments.execute(),
-            Some(Command::Pipe(arguments)) => arguments.execute(),
-            Some(Command::Peak(arguments)) => arguments.execute(),
+            Some(Command::Schema(arguments)) => arguments.execute(),
+            Some(Command::Man(arguments)) => arguments.execute(),
+            Some(Command::Completions(arguments)) => arguments.execute(),
         }
     }
 }

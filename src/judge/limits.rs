@@ -2,21 +2,7 @@
 
 use crate::plan::{Location, MemoryKind, NicEnd, Transfer};
 use crate::report::Limit;
-use crate::system::{Gpu, System, Vendor};
-
-/// Reads plus writes, from the memory's clock and the width of its bus.
-pub(crate) fn memory_traffic(gpu: &Gpu) -> Option<Limit> {
-    // AMD reports half of HBM3's clock, and a fraction of GDDR's that differs by generation.
-    let transfers_per_clock = match (gpu.vendor, gpu.architecture.as_str()) {
-        (Vendor::Nvidia, _) | (_, "gfx908" | "gfx90a") => 2.0,
-        (_, "gfx942" | "gfx950") => 4.0,
-        _ => return None,
-    };
-    let (mhz, bits) = (f64::from(gpu.memory_clock_khz) / 1e3, gpu.memory_bus_bits);
-    let gb_per_s = mhz * transfers_per_clock * f64::from(bits) / 8e3;
-    let basis = format!("{mhz:.0} MHz x {transfers_per_clock} x {bits} bits / 8");
-    (gb_per_s > 0.0).then_some(Limit { gb_per_s, basis })
-}
+use crate::system::System;
 
 /// The line rate of the NIC's fastest active port.
 fn port_rate(end: NicEnd, system: &System) -> Option<Limit> {
@@ -37,12 +23,12 @@ pub(crate) fn of(transfer: &Transfer, system: &System) -> Option<Limit> {
         return limits?.into_iter().min_by(|a, b| a.gb_per_s.total_cmp(&b.gb_per_s));
     }
     let gpu = system.gpus.get(route.mover.index as usize).filter(|_| route.mover.kind.is_gpu())?;
-    let local = |location: &&Location| {
-        location.kind.is_on_gpu() && system.gpus[location.index as usize].ordinal == gpu.ordinal
-    };
     let on_host = |location: &&Location| !location.kind.is_on_gpu();
     // Managed pages may be anywhere, and the runtime does not give the speed of a peer link.
-    if route.locations().any(|l| l.kind == MemoryKind::Managed || !(local(&l) || on_host(&l))) {
+    let is_known = |at: &Location| {
+        on_host(&at) || at.kind != MemoryKind::Managed && at.is_on_card(gpu, system)
+    };
+    if !route.locations().all(is_known) {
         return None;
     }
     let crossings =
@@ -56,7 +42,7 @@ pub(crate) fn of(transfer: &Transfer, system: &System) -> Option<Limit> {
         },
     };
     if crossings == 0 {
-        return Some(shared(memory_traffic(gpu)?, "GPU memory", route.locations().count()));
+        return Some(shared(Limit::of_memory(gpu)?, "GPU memory", route.locations().count()));
     }
     // A GPU that is joined to its CPU by other means still shows a token PCIe link.
     let gb_per_s = gpu.pcie_gb_per_s.filter(|_| !gpu.integrated && !gpu.coherent_host_link)?;

@@ -6,15 +6,13 @@ mod stress;
 use clap::{Args, Subcommand};
 
 use self::nic::Networked;
-use super::options::{ClusterRun, GpuOptions, MeasureOptions, TuningOptions, has_company};
-use super::output::{self, OutputOptions};
+use super::options::{ClusterRun, CommonOptions, TuningOptions, has_company};
+use super::output;
 use crate::backends::verbs;
 use crate::engine::Settings;
 use crate::error::Result;
 use crate::plan::Part;
-use crate::plan::presets::nic::{a2a as nic_a2a, p2p as nic_p2p, rings as nic_rings};
-use crate::plan::presets::{Plan, Planner, fan, latency, local_remote, p2p, rings, scaling, tune};
-use crate::ranks::RankOptions;
+use crate::plan::presets::{self, Plan, Planner};
 use crate::report::Status;
 use crate::runner::cluster::ClusterPlanner;
 use crate::runner::presets::PresetSession;
@@ -42,21 +40,21 @@ macro_rules! presets {
 
 presets! {
     A2a("a2a", nic::AllToAll),
-    P2p("p2p", Tunable<p2p::Options>, p2p::plan),
+    P2p("p2p", Tunable<presets::p2p::Options>, presets::p2p::plan),
     /// One GPU sends to ever more of its peers at once
     #[command(after_help = "Example:\n  busmark preset one2all --local-gpu 3 --executor dma")]
-    OneToAll("one2all", Tunable<fan::Options>, fan::one_to_all),
+    OneToAll("one2all", Tunable<presets::fan::Options>, presets::fan::one_to_all),
     /// One GPU receives from ever more of its peers at once
     #[command(after_help = "Example:\n  busmark preset all2one --peers 2 --all-subsets")]
-    AllToOne("all2one", Tunable<fan::Options>, fan::all_to_one),
-    Scaling("scaling", Tunable<scaling::Options>, scaling::plan),
-    LocalRemote("local-remote", Tunable<local_remote::Options>, local_remote::plan),
-    Rings("rings", Tunable<rings::Options>, rings::plan),
-    NicRings("nic-rings", Networked<nic_rings::Options>, nic_rings::plan),
-    NicP2p("nic-p2p", Networked<nic_p2p::Options>, nic_p2p::plan),
-    NicA2a("nic-a2a", Networked<nic_a2a::Options>, nic_a2a::plan),
-    Tune("tune", Plain<tune::Options>, tune::plan),
-    Latency("latency", Plain<latency::Options>, latency::plan),
+    AllToOne("all2one", Tunable<presets::fan::Options>, presets::fan::all_to_one),
+    Scaling("scaling", Tunable<presets::scaling::Options>, presets::scaling::plan),
+    LocalRemote("local-remote", Tunable<presets::local_remote::Options>, presets::local_remote::plan),
+    Rings("rings", Tunable<presets::rings::Options>, presets::rings::plan),
+    NicRings("nic-rings", Networked<presets::nic::rings::Options>, presets::nic::rings::plan),
+    NicP2p("nic-p2p", Networked<presets::nic::p2p::Options>, presets::nic::p2p::plan),
+    NicA2a("nic-a2a", Networked<presets::nic::a2a::Options>, presets::nic::a2a::plan),
+    Tune("tune", Plain<presets::tune::Options>, presets::tune::plan),
+    Latency("latency", Plain<presets::latency::Options>, presets::latency::plan),
     Stress("stress", stress::Flags),
 }
 
@@ -100,28 +98,24 @@ struct Shared {
     #[arg(long, help_heading = None)]
     size: Option<SizeRange>,
 
-    #[command(flatten, next_help_heading = None)]
-    gpus: GpuOptions,
     #[command(flatten)]
-    measure: MeasureOptions,
-    #[command(flatten)]
-    ranks: RankOptions,
-    #[command(flatten)]
-    output: OutputOptions,
+    common: CommonOptions,
 }
 
 impl Shared {
+    fn settings_and_size(&self) -> (Settings, Size) {
+        let settings = self.common.measure.settings(Settings::default());
+        (settings, Size::given_or(self.size, script::DEFAULT_BYTES))
+    }
+
     fn on_ranks<'a>(
         &'a self,
         name: &'a str,
         nics: &'a verbs::Options,
         planner: ClusterPlanner<'a>,
     ) -> ClusterRun<'a> {
-        let Self { gpus, measure, ranks, output, .. } = self;
-        let settings = measure.settings(Settings::default());
-        let size = Size::given_or(self.size, script::DEFAULT_BYTES);
-        let (command, subject) = ("preset", name);
-        ClusterRun { command, subject, settings, size, planner, gpus, nics, measure, ranks, output }
+        let (settings, size) = self.settings_and_size();
+        self.common.on_ranks("preset", name, settings, size, nics, planner)
     }
 
     fn execute(
@@ -130,22 +124,21 @@ impl Shared {
         nics: &verbs::Options,
         planner: &dyn Fn(&System, SizeRange) -> Result<Plan>,
     ) -> Result<Status> {
-        if has_company(&self.ranks)? {
+        let CommonOptions { gpus, measure, ranks, output } = &self.common;
+        if has_company(ranks)? {
             let on_each = |systems: &[System], rank, sizes| {
                 Part::replicated(systems, rank, |system| planner(system, sizes))
             };
             return self.on_ranks(name, nics, &on_each).execute();
         }
-        let settings = self.measure.settings(Settings::default());
-        let size = Size::given_or(self.size, script::DEFAULT_BYTES);
-        let raised =
-            self.gpus.raise_queues(size, &|system, sizes| Ok(planner(system, sizes)?.tests));
+        let (settings, size) = self.settings_and_size();
+        let raised = gpus.raise_queues(size, &|system, sizes| Ok(planner(system, sizes)?.tests));
         let mut preset =
-            PresetSession::plan(name, self.gpus.discover_with(nics)?, settings, size, planner)?;
+            PresetSession::plan(name, gpus.discover_with(nics)?, settings, size, planner)?;
         preset.session.use_nics(nics)?;
         raised.mention(&mut preset.session.report);
-        let outputs = self.output.open(&preset.session.report.host)?;
-        Ok(outputs.deliver(preset.conclude(self.measure.run_or_list(&preset.session))))
+        let outputs = output.open(&preset.session.report.host)?;
+        Ok(outputs.deliver(preset.conclude(measure.run_or_list(&preset.session))))
     }
 }
 

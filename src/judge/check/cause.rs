@@ -2,7 +2,7 @@
 
 use super::is_behind;
 use crate::judge::doctor::Diagnosis;
-use crate::report::{CheckedPath, FaultKind, FindingStatus, PathKind, PathVerdict, Test};
+use crate::report::{CheckedPath, FaultKind, PathKind, PathVerdict, Test};
 
 /// Others' share of the CPUs from which a host counts as busy.
 const BUSY_HOST: f64 = 0.2;
@@ -41,9 +41,7 @@ impl Evidence<'_> {
             let on_path = verdict.devices.iter().filter(|(device, _)| devices.contains(device));
             let verdicts =
                 on_path.map(|(_, one)| one).chain(verdict.devices.is_empty().then_some(verdict));
-            for one in verdicts
-                .filter(|one| matches!(one.status, FindingStatus::Warn | FindingStatus::Fail))
-            {
+            for one in verdicts.filter(|one| one.status.is_problem()) {
                 let problem = format!("{} ({rule})", one.evidence);
                 if !problems.contains(&problem) {
                     problems.push(problem);
@@ -139,4 +137,20 @@ pub(super) fn share_of(share: f64, whose: &str) -> String {
     let named = named.into_iter().find(|(exact, _)| (share / exact - 1.0).abs() < 0.08);
     let share = named.map_or(format!("{:.0}%", share * 100.0), |(_, name)| name.into());
     format!("{share} of {whose} rate")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::judge::doctor::RULES;
+
+    #[test]
+    fn every_rule_that_may_be_blamed_exists() {
+        let of = |kind| rules_for(&CheckedPath { kind, ..CheckedPath::default() }).concat();
+        let of_kinds =
+            [PathKind::HostMemory, PathKind::HostToGpu, PathKind::GpuToGpu, PathKind::Nic];
+        for name in of_kinds.into_iter().flat_map(of).chain(OF_DAMAGE.iter().copied()) {
+            assert!(RULES.iter().any(|rule| rule.name == name), "{name}");
+        }
+    }
 }

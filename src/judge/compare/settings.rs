@@ -4,7 +4,6 @@
 
 use serde_json::Value;
 
-use crate::report::load::saved_word;
 use crate::report::{FindingStatus, Report};
 
 /// Fields that differ between healthy hosts or from minute to minute, or that name the hardware.
@@ -30,6 +29,8 @@ const NOT_SETTINGS: [&str; 20] = [
     "total_bytes",
     "vendor_id",
 ];
+/// Flags that change only what is shown, or from where.
+const VIEW_FLAGS: [&str; 3] = ["all", "explain", "sysroot"];
 /// Levels of the snapshot that would add nothing to a name.
 const SILENT_LEVELS: [&str; 6] = ["cards", "platform", "process", "settings", "survey", "versions"];
 /// Lists whose items have a letter in the transfer language.
@@ -43,12 +44,12 @@ struct Walk<'a> {
 pub(super) fn of(report: &Report) -> Vec<(String, String)> {
     let mut walk = Walk { report, settings: vec![("busmark".into(), report.version.clone())] };
     walk.visit("", &serde_json::to_value(&report.system).unwrap_or_default());
-    let mpi = report.pipe.as_ref().and_then(|pipe| pipe.mpi.as_ref());
+    let mpi = report.mpi();
     walk.visit("MPI", &serde_json::to_value(mpi).unwrap_or_default());
-    let options = report.options.iter().filter(|(flag, _)| !NOT_SETTINGS.contains(&flag.as_str()));
+    let options = report.options.iter().filter(|(flag, _)| !VIEW_FLAGS.contains(&flag.as_str()));
     walk.settings.extend(options.map(|(flag, value)| (format!("--{flag}"), value.clone())));
     let rules = report.findings.iter().filter(|one| one.status != FindingStatus::NotApplicable);
-    walk.settings.extend(rules.map(|one| (format!("rule {}", one.rule), saved_word(one.status))));
+    walk.settings.extend(rules.map(|one| (format!("rule {}", one.rule), one.status.name().into())));
     // A rule may have several findings; it keeps the first.
     walk.settings.sort_by(|a, b| a.0.cmp(&b.0));
     walk.settings.dedup_by(|a, b| a.0 == b.0);

@@ -11,7 +11,7 @@ use crate::engine::{Engine, Settings};
 use crate::error::Result;
 use crate::interrupt;
 use crate::judge::check::cause::Evidence;
-use crate::judge::check::{among_siblings, by_itself, inventory, rate};
+use crate::judge::check::{among_siblings, by_itself, inventory, marks, rate};
 use crate::judge::{self, doctor};
 use crate::plan::check::profile::Profile;
 use crate::plan::check::{Path, paths};
@@ -66,7 +66,10 @@ impl NodeCheck {
         };
         let session = Session::plan("check", chosen, settings, size, &planner)?;
         let mut paths = latest.into_inner();
-        paths.iter_mut().for_each(|path| demands.profile.apply_to(path));
+        for path in &mut paths {
+            marks::apply_to(path, &session.hardware.system);
+            demands.profile.apply_to(path);
+        }
         Ok(Self { session, whole, paths, demands })
     }
 
@@ -92,13 +95,14 @@ impl NodeCheck {
         let crosses_pcie =
             |path: &&Path| matches!(path.listing.kind, PathKind::HostToGpu | PathKind::Nic);
         let loaded = self.paths.iter().filter(|path| path.test.is_some()).filter(crosses_pcie);
-        watched.load.devices = loaded.flat_map(|path| path.devices.clone()).collect();
+        watched.load.devices = loaded.flat_map(|path| path.devices(system)).collect();
         let is_link = |(path, _): &(&CheckedPath, _)| path.kind == PathKind::HostBothWays;
         let on_links =
             round.paths.iter().zip(&round.tests).filter(is_link).flat_map(|(_, test)| test);
         // Each way alone moved as much again.
-        watched.load.moved_bytes =
-            2 * check.rounds * on_links.map(checked_bytes).max().unwrap_or(0);
+        watched.load.moved_bytes = 2
+            * check.rounds
+            * on_links.map(|test| test.moved_and_checked_bytes()[0]).max().unwrap_or(0);
 
         let mut diagnoses = doctor::examine(system, Some(&watched.load));
         // The GPUs that `--gpus` left out are not missing.
@@ -114,13 +118,13 @@ impl NodeCheck {
             shared_gpus: &shared_gpus,
         };
         for ((path, test), planned) in round.paths.iter_mut().zip(&round.tests).zip(&self.paths) {
-            test.iter().for_each(|test| evidence.explain(path, &planned.devices, test));
+            test.iter().for_each(|test| evidence.explain(path, &planned.devices(system), test));
         }
 
         let mut report = self.report(round, check);
         report.findings = diagnoses.iter().map(doctor::Diagnosis::finding).collect();
         report.findings.extend(inventory::finding(&self.demands.profile.expect, system));
-        report.findings.sort_by_key(|finding| std::cmp::Reverse(doctor::urgency(finding.status)));
+        report.findings.sort_by_key(|finding| std::cmp::Reverse(finding.status.urgency()));
         let paths = &mut report.check.get_or_insert_default().paths;
         let interrupted = interrupt::check().is_err();
         for path in paths.iter_mut().filter(|path| path.verdict == PathVerdict::Skipped) {
@@ -168,7 +172,7 @@ impl NodeCheck {
                     |share| progress(&test.name, (done as f64 + share) / due.len() as f64);
                 let mut result = engine.measure(test, &mut step);
                 judge::annotate(&mut result, test, &self.session.hardware.system);
-                *checked = checked.saturating_add(checked_bytes(&result));
+                *checked = checked.saturating_add(result.checked_bytes());
                 let path = &mut round.paths[index];
                 let gb_per_s = rate(path.kind, &result);
                 path.attempts = attempt;
@@ -213,8 +217,4 @@ impl NodeCheck {
         paths.extend(inventory::unmeasured_gpus(&self.whole, &report.system));
         Report { check: Some(Check { paths, ..check }), ..report }
     }
-}
-
-fn checked_bytes(test: &Test) -> u64 {
-    test.transfers.iter().map(|transfer| transfer.checked_bytes).fold(0, u64::saturating_add)
 }

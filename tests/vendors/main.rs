@@ -7,16 +7,21 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use harness::{busmark, run};
+use harness::{busmark, run, trial};
 use libtest_mimic::{Arguments, Trial};
 
 fn main() {
     // With an AMD GPU, the runtime would rightly find one.
     let rocm = path_in("BUSMARK_TEST_ROCM").filter(|_| !Path::new("/dev/kfd").exists());
     let trials = vec![
-        trial("hip_has_every_function_and_no_device", rocm.clone(), hip_on_the_library_path),
-        trial("hip_is_found_under_rocm_path", rocm, hip_under_rocm_path),
-        trial("the_cuda_stub_is_named_as_such", path_in("BUSMARK_TEST_CUDA_STUB"), cuda_stub),
+        with_library("hip_has_every_function_and_no_device", rocm.clone(), hip_on_the_library_path),
+        with_library("hip_is_found_under_rocm_path", rocm, hip_under_rocm_path),
+        with_library(
+            "the_cuda_stub_is_named_as_such",
+            path_in("BUSMARK_TEST_CUDA_STUB"),
+            cuda_stub,
+        ),
+        trial("a_library_that_does_not_load_says_why", true, damaged_library),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }
@@ -25,10 +30,8 @@ fn path_in(variable: &str) -> Option<PathBuf> {
     std::env::var_os(variable).map(PathBuf::from)
 }
 
-fn trial(name: &str, path: Option<PathBuf>, test: fn(&Path)) -> Trial {
-    let absent = path.is_none();
-    let body = move || path.map(|path| test(&path)).ok_or("the library is absent".into());
-    Trial::test(name, body).with_ignored_flag(absent)
+fn with_library(name: &str, path: Option<PathBuf>, test: fn(&Path)) -> Trial {
+    trial(name, path.is_some(), move || test(&path.expect("the library is installed")))
 }
 
 fn needing_a_gpu() -> Command {
@@ -53,4 +56,11 @@ fn cuda_stub(stub: &Path) {
     std::os::unix::fs::symlink(stub, folder.path().join("libcuda.so.1")).expect("a link");
     run(needing_a_gpu().env("LD_LIBRARY_PATH", folder.path()))
         .is_refused_with("CUDA_ERROR_STUB_LIBRARY: it is the SDK's stub, not the driver");
+}
+
+fn damaged_library() {
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    std::fs::write(folder.path().join("libcuda.so.1"), "cut short").expect("a file");
+    run(needing_a_gpu().env("LD_LIBRARY_PATH", folder.path()))
+        .is_refused_with("libcuda.so.1: file too short");
 }

@@ -1,7 +1,7 @@
 //! One opened GPU: its context and its kernels.
 
 use std::collections::HashMap;
-use std::ffi::CString;
+use std::ffi::{CString, c_int};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
@@ -75,6 +75,10 @@ impl Card {
     pub(super) fn give_up(&self) {
         self.stuck.store(true, Ordering::Relaxed);
         ANY_STUCK.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn attribute(&self, attribute: c_int) -> u32 {
+        self.driver.attribute(self.device.id, attribute)
     }
 
     pub(super) fn free_bytes(&self) -> Result<u64> {

@@ -5,6 +5,7 @@ use std::os::fd::{FromRawFd, OwnedFd};
 
 use libloading::Library;
 
+use super::card::Card;
 use super::dma_buf::DmaBuf;
 use super::driver::{Code, Device, Dialect, Driver, Handle, Loader, functions};
 use crate::error::{Error, Result};
@@ -26,6 +27,7 @@ const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: c_int = 76;
 const CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY: c_int = 83;
 const CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED: c_int = 86;
 const CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: c_int = 97;
+const CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED: c_int = 124;
 const CU_MEMHOSTALLOC_WRITECOMBINED: c_uint = 4;
 const CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: c_int = 8;
 const CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD: c_int = 1;
@@ -148,21 +150,28 @@ impl Dialect for Cuda {
         None
     }
 
-    fn export_dma_buf(&self, driver: &Driver, address: u64, bytes: u64) -> Result<DmaBuf> {
-        let export = Export::bind(driver.library, 0)
+    fn export_dma_buf(&self, card: &Card, address: u64, bytes: u64) -> Result<DmaBuf> {
+        let export = Export::bind(card.driver.library, 0)
             .map_err(|why| Error::failed(why).within("the CUDA driver"))?;
-        // It takes whole pages of the host, of which the GPU's own are multiples.
-        // SAFETY: a plain query.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+        if card.attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == 0 {
+            return Err(Error::failed("the CUDA driver does not offer it for this GPU"));
+        }
+        let page = self.export_grain();
         let offset = address % page;
         let (start, length) = (address - offset, (offset + bytes).next_multiple_of(page) as usize);
         let kind = CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
         // SAFETY: for this kind of handle it writes one `int`.
-        let file = driver.query("exporting it", |file: &mut c_int| unsafe {
+        let file = card.query("exporting it", |_, file: &mut c_int| unsafe {
             (export.handle)(std::ptr::from_mut(file).cast(), start, length, kind, 0)
         })?;
         // SAFETY: a new descriptor, which is ours to close.
         Ok(DmaBuf { file: unsafe { OwnedFd::from_raw_fd(file) }, offset })
+    }
+
+    /// Whole pages of the host are exported, and they must lie within the allocation.
+    fn export_grain(&self) -> u64 {
+        // SAFETY: a plain query.
+        unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
     }
 
     unsafe fn copy(&self, to: u64, from: u64, bytes: usize, stream: Handle, _: bool) -> Code {

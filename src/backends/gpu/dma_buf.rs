@@ -17,6 +17,5 @@ pub(crate) struct DmaBuf {
 pub(crate) fn export_dma_buf(gpu: &Gpu, address: u64, bytes: u64) -> Result<DmaBuf> {
     // Nothing is queued, so nothing is waited for.
     let card = Card::open(gpu, Duration::ZERO)?;
-    card.call("selecting the GPU", |_| 0)?;
-    card.driver.dialect.export_dma_buf(card.driver, address, bytes)
+    card.driver.dialect.export_dma_buf(&card, address, bytes)
 }

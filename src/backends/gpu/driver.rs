@@ -10,6 +10,7 @@ use std::sync::OnceLock;
 
 use libloading::Library;
 
+use super::card::Card;
 use super::cuda::Cuda;
 use super::dma_buf::DmaBuf;
 use super::hip::Hip;
@@ -120,7 +121,9 @@ pub(super) trait Dialect: Send + Sync {
     /// Creates a stream whose kernels keep to some compute units, if the vendor can.
     fn create_masked_stream(&self, mask: &[u32], stream: &mut Handle) -> Option<Code>;
     /// Exports device memory, if this version of the library can.
-    fn export_dma_buf(&self, driver: &Driver, address: u64, bytes: u64) -> Result<DmaBuf>;
+    fn export_dma_buf(&self, card: &Card, address: u64, bytes: u64) -> Result<DmaBuf>;
+    /// An allocation must be a multiple of this, for all of it to be exported.
+    fn export_grain(&self) -> u64;
     /// Queues a copy. `by_engine` forbids the runtime to use a kernel, where it can be told.
     ///
     /// # Safety
@@ -171,15 +174,25 @@ impl Driver {
     }
 
     fn load(loader: &Loader) -> Result<Self, String> {
+        let mut obstacle = None;
         let open = |path: PathBuf| {
+            let name = path.display().to_string();
             // SAFETY: a vendor's runtime, whose initialisers are meant to run on loading.
-            let library = unsafe { Library::new(&path) }.ok()?;
-            Some((path.display().to_string(), library))
+            let opened = unsafe { Library::new(&path) }.map_err(|error| {
+                let why = std::error::Error::source(&error).unwrap_or(&error).to_string();
+                // The loader starts with the file at fault, which may be one that this one needs.
+                let is_absent = why.starts_with(&format!("{name}: cannot open shared object"));
+                obstacle = obstacle
+                    .take()
+                    .or((!is_absent).then(|| format!("{name} cannot be loaded: {why}")));
+            });
+            Some((name, opened.ok()?))
         };
         let folders = [PathBuf::new()].into_iter().chain((loader.folders)());
         let mut paths = folders.flat_map(|folder| loader.names.iter().map(move |n| folder.join(n)));
         let found = paths.find_map(open);
-        let (name, library) = found.ok_or(format!("{} cannot be loaded", loader.names[0]))?;
+        let absent = || format!("{} cannot be loaded", loader.names[0]);
+        let (name, library) = found.ok_or_else(|| obstacle.unwrap_or_else(absent))?;
         let library = &*Box::leak(Box::new(library));
         let start = || {
             let (api, dialect) = (Api::bind(library, loader.column)?, (loader.dialect)(library)?);

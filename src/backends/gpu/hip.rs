@@ -9,6 +9,7 @@ use std::path::PathBuf;
 
 use libloading::Library;
 
+use super::card::Card;
 use super::dma_buf::DmaBuf;
 use super::driver::{Code, Device, Dialect, Driver, Handle, Loader, functions};
 use super::programs;
@@ -227,9 +228,9 @@ impl Dialect for Hip {
         Some(unsafe { (self.create_masked_stream)(stream, mask.len() as u32, mask.as_ptr()) })
     }
 
-    fn export_dma_buf(&self, driver: &Driver, address: u64, bytes: u64) -> Result<DmaBuf> {
-        let export =
-            Export::bind(driver.library, 0).map_err(|why| Error::failed(why).within("ROCm"))?;
+    fn export_dma_buf(&self, card: &Card, address: u64, bytes: u64) -> Result<DmaBuf> {
+        let export = Export::bind(card.driver.library, 0)
+            .map_err(|why| Error::failed(why).within("ROCm"))?;
         let (mut file, mut offset) = (0, 0);
         // SAFETY: it writes one `int` and one `uint64_t`.
         match unsafe { (export.file)(address, bytes as usize, &mut file, &mut offset) } {
@@ -237,6 +238,10 @@ impl Dialect for Hip {
             0 => Ok(DmaBuf { file: unsafe { OwnedFd::from_raw_fd(file) }, offset }),
             code => Err(Error::failed(format!("exporting it gave HSA status {code:#x}"))),
         }
+    }
+
+    fn export_grain(&self) -> u64 {
+        1
     }
 
     unsafe fn copy(

@@ -204,7 +204,8 @@ pub(super) struct Allocation {
 impl Allocation {
     pub(super) fn new(card: &Arc<Card>, kind: MemoryKind, bytes: u64) -> Result<Self> {
         let doing = format!("asking for {} of {}", approximate_size(bytes), kind.description());
-        let (dialect, size) = (&card.driver.dialect, bytes as usize);
+        let dialect = &card.driver.dialect;
+        let size = bytes.checked_next_multiple_of(dialect.export_grain()).unwrap_or(bytes) as usize;
         // Asking for more managed memory than is free can hang the GPU instead of failing.
         if kind == MemoryKind::Managed && bytes > card.free_bytes()? {
             return Err(Error::failed(format!("{doing}: the GPU no longer has that much free")));

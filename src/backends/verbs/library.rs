@@ -65,10 +65,11 @@ impl Verbs {
         static VERBS: OnceLock<Result<Verbs>> = OnceLock::new();
         let load = || {
             // SAFETY: the system's RDMA library, whose initialisers are meant to run on loading.
-            let library = unsafe { Library::new(FILE) }.map_err(|_| {
+            let library = unsafe { Library::new(FILE) }.map_err(|error| {
+                let why = std::error::Error::source(&error).unwrap_or(&error);
                 Error::failed(format!(
-                    "RDMA needs {FILE}, which cannot be loaded; install rdma-core (on Debian, \
-                     libibverbs1 and ibverbs-providers)"
+                    "RDMA needs {FILE}, which cannot be loaded ({why}); install rdma-core (on \
+                     Debian, libibverbs1 and ibverbs-providers)"
                 ))
             })?;
             Self::bind(Box::leak(Box::new(library)))

@@ -106,6 +106,11 @@ impl Ranks {
         self.members()[self.rank() as usize].shares_host_with(&self.members()[other as usize])
     }
 
+    /// How many ranks of its host come before this one.
+    pub(crate) fn place_on_host(&self) -> usize {
+        (0..self.rank()).filter(|&other| self.shares_host_with(other)).count()
+    }
+
     /// Such as `rank 3 (node17)`.
     pub(crate) fn name(&self, rank: u32) -> String {
         match self.members().get(rank as usize) {
@@ -142,6 +147,11 @@ impl Ranks {
     pub(crate) fn stands_in_for_root(&self) -> bool {
         let unheard = |failure: &Failure| !failure.from_root && failure.error != Error::Interrupted;
         self.mpi().is_some() && self.rank() == 1 && self.world.failure.get().is_some_and(unheard)
+    }
+
+    /// Whether they are out of step for good.
+    pub(crate) fn have_failed(&self) -> bool {
+        self.world.failure.get().is_some()
     }
 
     fn link(&self) -> Option<&dyn Link> {
@@ -181,10 +191,13 @@ impl Ranks {
 
     /// Ends this rank's part, once its report is out, and gives all ranks the same outcome.
     ///
-    /// After a failure under MPI this does not return: only an abort frees the other ranks.
+    /// Under MPI an error ends the process here, and is printed by only the first rank that has it.
+    /// So does a failure, from which only an abort frees the other ranks.
     pub(crate) fn leave(self, outcome: Result<Status>) -> Result<Status> {
         let own = outcome.clone().map_err(|error| frame::Excuse::from(&error));
-        let outcome = match (self.all_gather(&own), outcome) {
+        let all = self.all_gather(&own);
+        let first_alike = all.iter().flatten().position(|theirs| own.is_err() && *theirs == own);
+        let outcome = match (all, outcome) {
             (Ok(all), Ok(own)) => all.into_iter().try_fold(own, |worst, theirs| {
                 Ok(worst.worse(theirs.map_err(frame::Excuse::into_error)?))
             }),
@@ -192,7 +205,7 @@ impl Ranks {
         };
         if let Some(mpi) = self.mpi() {
             match self.world.failure.get() {
-                None => mpi.finalize(&outcome),
+                None => mpi.finish(&outcome, first_alike == Some(self.rank() as usize)),
                 Some(_) => mpi.abort(&outcome, self.rank() == 0 || self.stands_in_for_root()),
             }
         }
@@ -214,8 +227,8 @@ pub(crate) fn random_word() -> Result<String> {
 /// A remark on standard error, which may be closed.
 fn tell(text: &str) {
     use std::io::Write;
-    let line = crate::text::printable(text) + "\n";
-    let _ = std::io::stderr().write_all(line.as_bytes());
+    let lines: String = text.lines().map(|line| crate::text::printable(line) + "\n").collect();
+    let _ = std::io::stderr().write_all(lines.as_bytes());
 }
 
 #[cfg(test)]

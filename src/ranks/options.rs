@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::value_parser;
 
-use super::mpi::{Launcher, Mpi};
+use super::mpi::{Launcher, Mpi, Threads};
 use super::tcp::{self, Star};
 use super::{Network, Ranks};
 use crate::error::{Error, Result};
@@ -31,6 +31,9 @@ pub(crate) struct RankOptions {
     /// The MPI library to load [default: one that matches the launcher]
     #[arg(long, value_name = "PATH", conflicts_with_all = ["listen", "connect", "ranks"])]
     pub mpi_lib: Option<PathBuf>,
+
+    #[arg(skip)]
+    pub threads: Threads,
 }
 
 fn parse_address(text: &str) -> Result<String, String> {
@@ -72,12 +75,12 @@ impl RankOptions {
     /// Meets the other ranks. Without a launcher or a flag there are `unaided` ranks: this
     /// process, and copies of it that it starts.
     pub(crate) fn join(&self, unaided: u32, timeout: Duration) -> Result<Ranks> {
-        let size = self.expected(unaided)?.unwrap_or(unaided);
         if let Some(launcher) = self.launcher() {
-            let mpi = Mpi::start(launcher, self.mpi_lib.as_deref(), timeout)?;
-            let ranks = Ranks::meet(mpi.rank, size, Network::Mpi(mpi), timeout);
+            let mpi = Mpi::start(launcher, self.mpi_lib.as_deref(), self.threads, timeout)?;
+            let ranks = Ranks::meet(mpi.rank, launcher.size, Network::Mpi(mpi), timeout);
             return ranks.inspect_err(|error| mpi.abort(&Err(error.clone()), true));
         }
+        let size = self.expected(unaided)?.unwrap_or(unaided);
         let star = match (&self.listen, &self.connect) {
             (Some(address), _) => Star::listen(address, size, timeout)?,
             (_, Some(address)) => Star::connect(address, tcp::own_token(), timeout)?,
@@ -85,5 +88,26 @@ impl RankOptions {
             _ => Star::on_this_host(size, timeout)?,
         };
         Ranks::meet(star.rank, star.size, Network::Tcp(star), timeout)
+    }
+
+    /// As [`Self::join`], unless planning has failed. A launcher's ranks meet even then, so that
+    /// they stop together and print the error once.
+    pub(crate) fn join_with<T>(
+        &self,
+        planned: Result<T>,
+        unaided: u32,
+        timeout: Duration,
+    ) -> Result<(T, Ranks)> {
+        if self.launcher().is_none() {
+            return Ok((planned?, self.join(unaided, timeout)?));
+        }
+        let ranks = match self.join(unaided, timeout) {
+            Ok(ranks) => ranks,
+            Err(error) => return planned.and(Err(error)),
+        };
+        match ranks.agree(planned) {
+            Ok(planned) => Ok((planned, ranks)),
+            Err(error) => ranks.leave(Err(error.clone())).and(Err(error)),
+        }
     }
 }

@@ -39,11 +39,13 @@ pub fn all() -> Vec<Trial> {
         a_stale_registration_cache_is_caught_by_default,
         a_stale_registration_cache_is_missed_with_reused_buffers,
         the_watchdog_reports_a_message_that_never_comes,
+        a_preposted_receive_tells_a_lost_message_from_a_frozen_rank,
         rank_1_reports_when_rank_0_freezes,
         a_survivor_reports_when_the_launcher_stops_it,
     ];
     all.extend(crate::trials![Mpi::Mpich.is_installed();
         a_frozen_rank_ends_mpich_with_4,
+        mpich_goes_on_after_a_lost_message,
         a_draft_outlives_a_launcher_that_kills,
     ]);
     all.extend(crate::trials![false; gpu_buffers_are_checked_on_the_card, gpu_buffers_need_an_mpi_that_takes_them]);
@@ -95,7 +97,7 @@ fn a_stale_registration_cache_is_caught_by_default() {
         "--buffers reuse",
     ];
     for part in parts {
-        assert!(table.contains(part), "no {part:?} in:\n{table}");
+        harness::assert_holds(&table, part);
     }
     let report = read(&file);
     let command = report["pipe"]["transports"][0]["corruption"]["reproduce"].as_str().unwrap();
@@ -139,6 +141,24 @@ fn assert_watchdog_reports(mpi: Mpi, fault: &str, reporter: &str) {
 
 fn the_watchdog_reports_a_message_that_never_comes() {
     assert_watchdog_reports(Mpi::Open, "swallow:1:60", "rank 0");
+}
+
+fn a_preposted_receive_tells_a_lost_message_from_a_frozen_rank() {
+    let arguments = format!("{TWO_SIZES} --mpi-form preposted --format json");
+    let report = with_fault(Mpi::Open, "swallow:1:60", &arguments).exits(3).json();
+    let lost = faults(&report)[0];
+    assert_eq!([&lost["kind"], &lost["location"]], ["missing", "R0"]);
+    assert_says(&with_fault(Mpi::Open, "freeze:1:60", &arguments).exits(4), "rank 1 (");
+}
+
+/// The last of a stream is lost, so its sender waits for a signal and not for a message.
+fn mpich_goes_on_after_a_lost_message() {
+    let arguments =
+        format!("{TWO_SIZES} --mpi-form preposted --mode stream --transport mpi,shm --format json");
+    let report = with_fault(Mpi::Mpich, "swallow:0:64", &arguments).exits(3).json();
+    let statuses = rig::list(&report["tests"]).iter().map(|test| &test["status"]);
+    assert_eq!(Vec::from_iter(statuses), ["pass", "corrupt", "pass", "pass"]);
+    assert_eq!(faults(&report)[0]["kind"], "missing");
 }
 
 fn rank_1_reports_when_rank_0_freezes() {

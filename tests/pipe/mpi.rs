@@ -63,11 +63,16 @@ fn what_mpi_cannot_do_is_refused() {
     for (ranks, arguments, words) in [
         (1, "", "an even number of ranks"),
         (2, "--ranks 2", "--ranks would have no effect"),
-        (2, "--mpi-lib libc.so.6", "is no MPI library"),
-        (2, "--mpi-lib /nonexistent/libmpi.so", "/nonexistent/libmpi.so"),
         (2, "--memory G999", "--memory G999: there is no GPU"),
         (2, "-o /nonexistent/report.json", "cannot write"),
     ] {
-        assert_says(&run(&mut Mpi::Mpich.launch(ranks, &[], arguments)).exits(2), words);
+        let said = run(&mut Mpi::Mpich.launch(ranks, &[], arguments)).exits(2).stderr;
+        assert_eq!(said.matches(words).count(), 1, "{said}");
+    }
+    for (library, words) in
+        [("libc.so.6", "is no MPI library"), ("/nonexistent/libmpi.so", "/nonexistent/libmpi.so")]
+    {
+        let mut command = Mpi::Mpich.launch(2, &[], &format!("--mpi-lib {library}"));
+        assert_says(&run(&mut command).exits(2), words);
     }
 }

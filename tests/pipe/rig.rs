@@ -76,7 +76,7 @@ pub fn faults(report: &Value) -> Vec<&Value> {
 
 #[track_caller]
 pub fn assert_says(finished: &Finished, words: &str) {
-    assert!(finished.stderr.contains(words), "no {words:?} in:\n{}", finished.stderr);
+    harness::assert_holds(&finished.stderr, words);
 }
 
 pub fn is_installed(program: &str) -> bool {

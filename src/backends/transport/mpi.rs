@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::wait::Waiter;
 use super::{Halt, Kind, Moved, Setup, Span, Transport};
 use crate::error::{Error, Result};
 use crate::plan::pipe::{MpiForm, Plan};
@@ -9,6 +10,9 @@ use crate::ranks::mpi::{Fit, Handle, MAX_MESSAGE_BYTES, Mpi, Tag};
 
 pub(super) const KIND: Kind =
     Kind { name: "mpi", flags: &["mpi-form"], check_plan, check_pair, open };
+
+/// Reading the clock takes as long as asking the library does.
+const TESTS_BETWEEN_LOOKS: u32 = 64;
 
 fn no_launcher() -> Error {
     Error::input("--transport mpi needs a launcher: mpirun -np 2 busmark pipe, or srun")
@@ -45,6 +49,7 @@ struct PointToPoint {
     synchronous: bool,
     preposts: bool,
     posted: VecDeque<Handle>,
+    waiter: Waiter,
 }
 
 fn open(setup: &Setup) -> Result<Box<dyn Transport>> {
@@ -61,6 +66,7 @@ fn open(setup: &Setup) -> Result<Box<dyn Transport>> {
         synchronous: uses(MpiForm::Synchronous),
         preposts: uses(MpiForm::Preposted),
         posted: VecDeque::with_capacity(2),
+        waiter: Waiter::new(setup.ranks),
     }))
 }
 
@@ -78,6 +84,40 @@ impl PointToPoint {
         self.posted.push_back(request?);
         Ok(())
     }
+
+    /// Waits for the oldest request. A blocking call that never returns can only be aborted, but
+    /// after this the two ends can still compare counts, and so tell that a message was lost.
+    #[inline(always)]
+    fn poll_oldest(&mut self) -> Moved {
+        while let Some(request) = self.posted.front_mut() {
+            for _ in 0..TESTS_BETWEEN_LOOKS {
+                // SAFETY: a queued request is pending.
+                if let Some(ended) = unsafe { self.mpi.test(request) }.transpose() {
+                    self.posted.pop_front();
+                    self.waiter.note_progress();
+                    return arrival(ended);
+                }
+            }
+            // The library gives up the CPU itself, if it is set to.
+            if let Err(halt) = self.waiter.pause(|_| ()) {
+                return self.withdraw().and(Err(halt));
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the buffers back from the library.
+    fn withdraw(&mut self) -> Moved {
+        // SAFETY: a queued request is pending.
+        Ok(self.posted.drain(..).try_for_each(|request| unsafe { self.mpi.cancel(request) })?)
+    }
+}
+
+impl Drop for PointToPoint {
+    fn drop(&mut self) {
+        // Requests are left only by an error, which ends in an abort whatever comes of this.
+        let _ = self.withdraw();
+    }
 }
 
 impl Transport for PointToPoint {
@@ -93,6 +133,9 @@ impl Transport for PointToPoint {
     }
 
     unsafe fn receive(&mut self, into: Span) -> Moved {
+        if self.preposts {
+            return self.poll_oldest();
+        }
         // SAFETY: a queued request is pending; otherwise as in `send`.
         arrival(unsafe {
             match self.posted.pop_front() {
@@ -119,8 +162,17 @@ impl Transport for PointToPoint {
     }
 
     fn await_signal(&mut self) -> Moved {
-        // SAFETY: no byte is written. That one came is all that a signal tells.
-        unsafe { self.mpi.receive(&mut 0, 0, self.partner as i32, Tag::Signal) }?;
-        Ok(())
+        // The byte outlives the request, which ends or is withdrawn before this returns.
+        let (nowhere, from) = (&mut 0, self.partner as i32);
+        if !self.preposts {
+            // SAFETY: no byte is written. That one came is all that a signal tells.
+            return Ok(unsafe { self.mpi.receive(nowhere, 0, from, Tag::Signal) }.map(drop)?);
+        }
+        // SAFETY: no byte is written.
+        self.posted.push_front(unsafe { self.mpi.post_receive(nowhere, 0, from, Tag::Signal) }?);
+        match self.poll_oldest() {
+            Err(Halt::TooLong) => Ok(()),
+            moved => moved,
+        }
     }
 }

@@ -32,7 +32,7 @@ pub(super) fn open_outputs(options: &OutputOptions, host: &str, ranks: &Ranks) -
     if ranks.has_own_terminal() {
         return options.open(host);
     }
-    let is_first = !(0..ranks.rank()).any(|rank| ranks.shares_host_with(rank));
+    let is_first = ranks.place_on_host() == 0;
     open_files(options, host, |path| is_first && path.to_string_lossy().contains("{host}"))
 }
 
@@ -74,8 +74,8 @@ impl Delivery {
     pub(super) fn deliver(&self, ending: Option<&Error>, for_root: bool) -> Status {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(own) = state.outputs.take() {
-            let root_s = for_root.then(|| self.options.open(&self.host).ok()).flatten();
-            state.delivered = Some(root_s.unwrap_or(own).deliver(self.report(ending)));
+            let of_root = for_root.then(|| self.options.open(&self.host).ok()).flatten();
+            state.delivered = Some(of_root.unwrap_or(own).deliver(self.report(ending)));
         }
         state.delivered.unwrap_or(Status::Error)
     }

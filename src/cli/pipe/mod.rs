@@ -12,6 +12,7 @@ use super::output::{OutputOptions, Outputs};
 use super::progress::Progress;
 use crate::engine::Settings;
 use crate::error::{Error, Result};
+use crate::ranks::mpi::Threads;
 use crate::ranks::{RankOptions, Ranks};
 use crate::report::Status;
 use crate::runner::pipe::{Session, check_ranks};
@@ -42,21 +43,25 @@ pub(super) struct Arguments {
 impl Arguments {
     pub(super) fn execute(self) -> Result<Status> {
         let launched = self.ranks.launcher().is_some();
-        let expected = self.ranks.expected(ONE_PAIR)?.unwrap_or(ONE_PAIR);
-        check_ranks(expected)?;
         let settings = self.measure.settings(Settings::default());
         let (timeout, has_seed) = (settings.timeout, self.measure.seed.is_some());
-        let mut session =
-            Session::plan(self.messages.plan(launched), settings, has_seed, launched)?;
-        // Under a launcher, only meeting the others tells whose the files are.
-        let outputs = (!launched).then(|| self.output.open(session.host())).transpose()?;
-        let outputs = match outputs {
-            Some(outputs) if self.measure.dry_run => {
+        let plan = || {
+            let expected = self.ranks.expected(ONE_PAIR)?.unwrap_or(ONE_PAIR);
+            check_ranks(expected)?;
+            let session =
+                Session::plan(self.messages.plan(launched), settings, has_seed, launched)?;
+            // Under a launcher, only meeting the others tells whose the files are.
+            let outputs = (!launched).then(|| self.output.open(session.host())).transpose()?;
+            Ok((session, outputs, expected))
+        };
+        let planned = match plan() {
+            Ok((session, Some(outputs), expected)) if self.measure.dry_run => {
                 return Ok(outputs.deliver(session.list(expected)));
             }
-            outputs => outputs,
+            planned => planned,
         };
-        let ranks = self.ranks.join(ONE_PAIR, timeout)?;
+        let options = RankOptions { threads: Threads::One, ..self.ranks.clone() };
+        let ((mut session, outputs, _), ranks) = options.join_with(planned, ONE_PAIR, timeout)?;
         let outcome = self.run(&mut session, &ranks, outputs.filter(|_| ranks.has_own_terminal()));
         ranks.leave(outcome)
     }

@@ -5,9 +5,12 @@ use std::path::Path;
 
 use libloading::os::unix::{self as dl, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
 
+use crate::system::Vendor;
+
 /// A communicator, type or request. MPICH's have 32 bits, and 64-bit little-endian machines pass
 /// and store those as the low half of a word.
 pub(crate) type Handle = usize;
+pub(super) const THREAD_SINGLE: c_int = 0;
 /// More than any library's longest version or error string.
 const TEXT_BYTES: usize = 8192;
 
@@ -42,8 +45,7 @@ impl Abi {
     }
 }
 
-pub(crate) type Send =
-    unsafe extern "C" fn(*const u8, c_int, Handle, c_int, c_int, Handle) -> c_int;
+type SendNow = unsafe extern "C" fn(*const u8, c_int, Handle, c_int, c_int, Handle) -> c_int;
 /// Its last argument is a status or a request.
 type Post =
     unsafe extern "C" fn(*mut u8, c_int, Handle, c_int, c_int, Handle, *mut Handle) -> c_int;
@@ -58,19 +60,22 @@ pub(crate) struct Library {
     pub(super) status_ignore: usize,
     pub any_source: c_int,
     pub(super) truncation_class: c_int,
-    pub(super) init: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int,
+    pub(super) thread_funneled: c_int,
+    pub(super) init_thread:
+        unsafe extern "C" fn(*mut c_void, *mut c_void, c_int, *mut c_int) -> c_int,
     pub(super) finalize: unsafe extern "C" fn() -> c_int,
     pub(super) abort: unsafe extern "C" fn(Handle, c_int) -> c_int,
     pub(super) comm_rank: Query,
     pub(super) comm_size: Query,
     pub(super) set_errhandler: unsafe extern "C" fn(Handle, Handle) -> c_int,
-    pub(super) send: Send,
-    pub(super) ssend: Send,
+    pub(super) send: SendNow,
+    pub(super) ssend: SendNow,
     pub(super) recv: Post,
     pub(super) isend: Post,
     pub(super) irecv: Post,
     pub(super) wait: unsafe extern "C" fn(*mut Handle, usize) -> c_int,
     pub(super) test: unsafe extern "C" fn(*mut Handle, *mut c_int, usize) -> c_int,
+    pub(super) cancel: unsafe extern "C" fn(*mut Handle) -> c_int,
     pub(super) error_class: unsafe extern "C" fn(c_int, *mut c_int) -> c_int,
     error_string: unsafe extern "C" fn(c_int, *mut c_char, *mut c_int) -> c_int,
     library_version: unsafe extern "C" fn(*mut c_char, *mut c_int) -> c_int,
@@ -145,7 +150,8 @@ impl Library {
             status_ignore,
             any_source,
             truncation_class,
-            init: function!("MPI_Init"),
+            thread_funneled: if abi == Abi::Standard { 1024 } else { 1 },
+            init_thread: function!("MPI_Init_thread"),
             finalize: function!("MPI_Finalize"),
             abort: function!("MPI_Abort"),
             comm_rank: function!("MPI_Comm_rank"),
@@ -158,6 +164,7 @@ impl Library {
             irecv: function!("MPI_Irecv"),
             wait: function!("MPI_Wait"),
             test: function!("MPI_Test"),
+            cancel: function!("MPI_Cancel"),
             error_class: function!("MPI_Error_class"),
             error_string: function!("MPI_Error_string"),
             library_version: function!("MPI_Get_library_version"),
@@ -175,9 +182,9 @@ impl Library {
     }
 
     /// Whether it says that it takes pointers into this vendor's GPUs. Ask after `MPI_Init`.
-    pub(crate) fn takes_gpu_memory(&self, vendor: crate::system::Vendor) -> bool {
+    pub(crate) fn takes_gpu_memory(&self, vendor: Vendor) -> bool {
         let queries: &[&str] = match vendor {
-            crate::system::Vendor::Amd => &["MPIX_Query_rocm_support", "MPIX_Query_hip_support"],
+            Vendor::Amd => &["MPIX_Query_rocm_support", "MPIX_Query_hip_support"],
             _ => &["MPIX_Query_cuda_support"],
         };
         let says_yes = |name: &&str| {

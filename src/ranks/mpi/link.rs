@@ -26,7 +26,7 @@ impl Mpi {
         let mut buffer = std::mem::ManuallyDrop::new(bytes.to_vec());
         let (mut request, began) = (start(buffer.as_mut_ptr())?, Instant::now());
         // SAFETY: our own request, whose buffer lives until it is done.
-        while !unsafe { self.test(&mut request) }? {
+        while unsafe { self.test(&mut request) }?.is_none() {
             // A library may need a few calls to notice a message that is already there.
             match began.elapsed() {
                 waited if waited < EAGERNESS => std::thread::yield_now(),

@@ -1,5 +1,6 @@
 //! The site's own MPI: starting it, calling it under a watchdog, and ending it.
 
+mod calls;
 mod launcher;
 mod library;
 mod link;
@@ -7,54 +8,52 @@ mod settings;
 mod watchdog;
 
 use std::ffi::c_int;
+use std::marker::PhantomData;
 use std::path::Path;
 use std::ptr::null_mut;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+pub(crate) use calls::{Fit, MAX_MESSAGE_BYTES, Tag};
 pub(crate) use launcher::Launcher;
 pub(crate) use library::Handle;
 
-use self::library::{Abi, Library};
+use self::library::{Abi, Library, THREAD_SINGLE};
 use self::watchdog::{Call, Rescue, Watchdog};
 use super::{DEFERENCE, tell};
 use crate::error::{Error, Result};
 use crate::report::{MpiLibrary, Status};
 
-/// MPI counts bytes in an `int`.
-pub(crate) const MAX_MESSAGE_BYTES: u64 = c_int::MAX as u64;
 /// How long the launcher gets to pass on what was printed, before an abort.
 const FLUSH_TIME: Duration = Duration::from_millis(100);
 /// How long `MPI_Abort` gets, and how long a rank leaves it to the one that reports.
 const ABORT_TIME: Duration = Duration::from_secs(2);
 
-/// Keeps the kinds of message apart.
-#[derive(Clone, Copy)]
-pub(crate) enum Tag {
-    Data = 1,
-    Signal,
-    Control,
+/// Which threads are at work, as MPI is told.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Threads {
+    /// Others than MPI's own map and free memory, which its registration cache gets to see.
+    #[default]
+    Several,
+    /// The rest only wait. Open MPI then takes no locks, which would add a tenth to its latency.
+    One,
 }
 
-/// Whether a message was no longer than the buffer that was posted for it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fit {
-    Within,
-    TooLong,
-}
-
-/// An initialised MPI. Only the thread that started it may use it.
+/// An initialised MPI.
 pub(crate) struct Mpi {
     pub library: &'static Library,
     pub description: MpiLibrary,
     pub(super) rank: u32,
     watchdog: Arc<Watchdog>,
+    /// Only the thread that started it may call it.
+    one_thread: PhantomData<*const ()>,
 }
 
 impl Mpi {
     pub(super) fn start(
         launcher: Launcher,
         path: Option<&Path>,
+        threads: Threads,
         timeout: Duration,
     ) -> Result<&'static Self> {
         let library: &'static Library = Box::leak(Box::new(choose(launcher, path)?));
@@ -70,12 +69,19 @@ impl Mpi {
             launcher: launcher.name.into(),
             settings: settings::in_force(&files),
         };
-        let mut mpi = Self { library, description, rank: 0, watchdog: Arc::default() };
+        let mut mpi = Self {
+            library,
+            description,
+            rank: 0,
+            watchdog: Arc::default(),
+            one_thread: PhantomData,
+        };
         let known_rank = mpi.start_watchdog(timeout)?;
         let (mut rank, mut size) = (0, 0);
+        let level = if threads == Threads::One { THREAD_SINGLE } else { library.thread_funneled };
         // SAFETY: the first calls, in the standard's order, which allows null arguments.
         mpi.call(Call::Init, || unsafe {
-            let code = (library.init)(null_mut(), null_mut());
+            let code = (library.init_thread)(null_mut(), null_mut(), level, &mut 0);
             if code == 0 {
                 (library.set_errhandler)(library.world, library.errors_return);
                 (library.comm_rank)(library.world, &mut rank);
@@ -108,7 +114,8 @@ impl Mpi {
             };
             let outcome = watchdog.watch(timeout, slack);
             if known.get().is_none() {
-                signal_hook::low_level::exit(announce(&outcome));
+                announce(&outcome);
+                signal_hook::low_level::exit(exit_status(&outcome));
             }
             abort(library, &outcome, known.get() == Some(&0) || crate::interrupt::check().is_ok())
         };
@@ -121,7 +128,19 @@ impl Mpi {
         self.watchdog.set_rescue(rescue);
     }
 
-    pub(super) fn finalize(&self, outcome: &Result<Status>) {
+    /// With an error it ends the process, since `main` would print that on every rank.
+    pub(super) fn finish(&self, outcome: &Result<Status>, speaks: bool) {
+        // A launcher may kill every rank once one has exited, which finalising holds off.
+        if speaks {
+            announce(outcome);
+        }
+        self.finalize(outcome);
+        if outcome.is_err() {
+            signal_hook::low_level::exit(exit_status(outcome));
+        }
+    }
+
+    fn finalize(&self, outcome: &Result<Status>) {
         let outcome = outcome.clone();
         self.on_stall(Box::new(move |_| outcome));
         // SAFETY: no request is pending. A failure here changes nothing that was measured.
@@ -130,110 +149,6 @@ impl Mpi {
 
     pub(super) fn abort(&self, outcome: &Result<Status>, at_once: bool) -> ! {
         abort(self.library, outcome, at_once)
-    }
-
-    #[inline(always)]
-    fn call(&self, call: Call, make: impl FnOnce() -> c_int) -> Result<Fit> {
-        match self.watchdog.guard(call, make) {
-            0 => Ok(Fit::Within),
-            code => self.interpret(call, code),
-        }
-    }
-
-    #[cold]
-    fn interpret(&self, call: Call, code: c_int) -> Result<Fit> {
-        let mut class = 0;
-        // SAFETY: a plain query.
-        unsafe { (self.library.error_class)(code, &mut class) };
-        if class == self.library.truncation_class {
-            return Ok(Fit::TooLong);
-        }
-        Err(Error::failed(format!("MPI_{} failed: {}", call.name(), self.library.explain(code))))
-    }
-
-    /// # Safety
-    /// The library can read `length` bytes at `buffer`, at most [`MAX_MESSAGE_BYTES`].
-    #[inline(always)]
-    pub(crate) unsafe fn send(
-        &self,
-        (buffer, length): (*const u8, usize),
-        to: u32,
-        tag: Tag,
-        synchronous: bool,
-    ) -> Result<()> {
-        let Library { send, ssend, byte, world, .. } = *self.library;
-        let (call, send) = if synchronous { (Call::Ssend, ssend) } else { (Call::Send, send) };
-        // SAFETY: the caller vouches for the buffer.
-        self.call(call, || unsafe { send(buffer, length as _, byte, to as _, tag as _, world) })?;
-        Ok(())
-    }
-
-    /// # Safety
-    /// The library can write `length` bytes at `buffer`, at most [`MAX_MESSAGE_BYTES`].
-    #[inline(always)]
-    pub(crate) unsafe fn receive(
-        &self,
-        buffer: *mut u8,
-        length: usize,
-        from: c_int,
-        tag: Tag,
-    ) -> Result<Fit> {
-        let Library { recv, byte, world, status_ignore, .. } = *self.library;
-        // SAFETY: the caller vouches for the buffer.
-        self.call(Call::Recv, || unsafe {
-            recv(buffer, length as _, byte, from, tag as _, world, status_ignore as _)
-        })
-    }
-
-    /// # Safety
-    /// As for `receive`, until the request is done.
-    pub(crate) unsafe fn post_receive(
-        &self,
-        buffer: *mut u8,
-        length: usize,
-        from: c_int,
-        tag: Tag,
-    ) -> Result<Handle> {
-        let (Library { irecv, byte, world, .. }, mut request) = (self.library, 0);
-        // SAFETY: the caller vouches for the buffer.
-        self.call(Call::Irecv, || unsafe {
-            irecv(buffer, length as _, *byte, from, tag as _, *world, &mut request)
-        })?;
-        Ok(request)
-    }
-
-    /// # Safety
-    /// As for `send`, until the request is done.
-    unsafe fn post_send(
-        &self,
-        buffer: *mut u8,
-        length: usize,
-        to: u32,
-        tag: Tag,
-    ) -> Result<Handle> {
-        let (Library { isend, byte, world, .. }, mut request) = (self.library, 0);
-        // SAFETY: the caller vouches for the buffer.
-        self.call(Call::Isend, || unsafe {
-            isend(buffer, length as _, *byte, to as _, tag as _, *world, &mut request)
-        })?;
-        Ok(request)
-    }
-
-    /// # Safety
-    /// The request is pending.
-    pub(crate) unsafe fn wait(&self, mut request: Handle) -> Result<Fit> {
-        let Library { wait, status_ignore, .. } = *self.library;
-        // SAFETY: the caller vouches for the request.
-        self.call(Call::Wait, || unsafe { wait(&mut request, status_ignore) })
-    }
-
-    /// # Safety
-    /// The request is pending.
-    unsafe fn test(&self, request: &mut Handle) -> Result<bool> {
-        let (Library { test, status_ignore, .. }, mut done) = (self.library, 0);
-        // SAFETY: the caller vouches for the request.
-        let fit = self.call(Call::Test, || unsafe { test(request, &mut done, *status_ignore) })?;
-        Ok(done != 0 || fit == Fit::TooLong)
     }
 }
 
@@ -256,11 +171,14 @@ fn choose(launcher: Launcher, path: Option<&Path>) -> Result<Library> {
     )))
 }
 
-/// Prints an error, since `main` will not be reached, and gives the exit status.
-fn announce(outcome: &Result<Status>) -> c_int {
+/// Prints an error, since `main` will not be reached.
+fn announce(outcome: &Result<Status>) {
     if let Err(error) = outcome {
         tell(&format!("error: {error}"));
     }
+}
+
+fn exit_status(outcome: &Result<Status>) -> c_int {
     c_int::from(match outcome {
         Ok(status) => status.exit_status(),
         Err(Error::Input(_)) => 2,
@@ -271,8 +189,12 @@ fn announce(outcome: &Result<Status>) -> c_int {
 
 /// Ends every rank. One that has no report to give lets the one that has go first.
 fn abort(library: &Library, outcome: &Result<Status>, at_once: bool) -> ! {
-    let status = announce(outcome);
-    std::thread::sleep(if at_once { FLUSH_TIME } else { ABORT_TIME });
+    if !at_once {
+        std::thread::sleep(ABORT_TIME);
+    }
+    announce(outcome);
+    std::thread::sleep(FLUSH_TIME);
+    let status = exit_status(outcome);
     let _ = std::thread::Builder::new().spawn(move || {
         std::thread::sleep(ABORT_TIME);
         signal_hook::low_level::exit(status)

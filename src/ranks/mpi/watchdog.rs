@@ -29,10 +29,11 @@ pub(super) enum Call {
     Isend,
     Wait,
     Test,
+    Cancel,
 }
 
-const NAMES: [&str; 9] =
-    ["Init", "Finalize", "Send", "Ssend", "Recv", "Irecv", "Isend", "Wait", "Test"];
+const NAMES: [&str; 10] =
+    ["Init", "Finalize", "Send", "Ssend", "Recv", "Irecv", "Isend", "Wait", "Test", "Cancel"];
 
 impl Call {
     pub(super) fn name(self) -> &'static str {
@@ -85,9 +86,13 @@ impl Watchdog {
             }
             let stuck = |how: &str, time: Duration, flag: &str| {
                 let (name, time) = (NAMES[call - 1], format_seconds(time.as_secs_f64()));
+                let advice = match call == Call::Recv as usize {
+                    true => " (`busmark pipe --mpi-form preposted` tells which)",
+                    false => "",
+                };
                 Error::failed(format!(
                     "{how}MPI_{name} did not return within {time}{flag}: a rank has stalled or \
-                     died, or a message was lost"
+                     died, or a message was lost{advice}"
                 ))
             };
             match (interrupt::check(), since.elapsed()) {

@@ -27,13 +27,10 @@ impl Journal {
             let reason = Some(error.to_string());
             let is_next =
                 |test: &&mut Test| test.status == Status::Skipped && test.reason.is_none();
-            if report.tests.iter().all(|test| test.reason != reason) {
-                report
-                    .tests
-                    .iter_mut()
-                    .find(is_next)
-                    .into_iter()
-                    .for_each(|test| cut_short(test, error));
+            if report.tests.iter().all(|test| test.reason != reason)
+                && let Some(next) = report.tests.iter_mut().find(is_next)
+            {
+                cut_short(next, error);
             }
             report.status = status_of(error);
         }

@@ -1,0 +1,147 @@
+//! Point-to-point calls, each under the watchdog.
+
+use std::ffi::c_int;
+
+use super::Mpi;
+use super::library::{Handle, Library};
+use super::watchdog::Call;
+use crate::error::{Error, Result};
+
+/// MPI counts bytes in an `int`.
+pub(crate) const MAX_MESSAGE_BYTES: u64 = c_int::MAX as u64;
+
+/// Keeps the kinds of message apart.
+#[derive(Clone, Copy)]
+pub(crate) enum Tag {
+    Data = 1,
+    Signal,
+    Control,
+}
+
+/// Whether a message was no longer than the buffer that was posted for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fit {
+    Within,
+    TooLong,
+}
+
+impl Mpi {
+    #[inline(always)]
+    pub(super) fn call(&self, call: Call, make: impl FnOnce() -> c_int) -> Result<Fit> {
+        match self.watchdog.guard(call, make) {
+            0 => Ok(Fit::Within),
+            code => self.interpret(call, code),
+        }
+    }
+
+    #[cold]
+    fn interpret(&self, call: Call, code: c_int) -> Result<Fit> {
+        let mut class = 0;
+        // SAFETY: a plain query.
+        unsafe { (self.library.error_class)(code, &mut class) };
+        if class == self.library.truncation_class {
+            return Ok(Fit::TooLong);
+        }
+        Err(Error::failed(format!("MPI_{} failed: {}", call.name(), self.library.explain(code))))
+    }
+
+    /// # Safety
+    /// The library can read `length` bytes at `buffer`, at most [`MAX_MESSAGE_BYTES`].
+    #[inline(always)]
+    pub(crate) unsafe fn send(
+        &self,
+        (buffer, length): (*const u8, usize),
+        to: u32,
+        tag: Tag,
+        synchronous: bool,
+    ) -> Result<()> {
+        let Library { send, ssend, byte, world, .. } = *self.library;
+        let (call, send) = if synchronous { (Call::Ssend, ssend) } else { (Call::Send, send) };
+        // SAFETY: the caller vouches for the buffer.
+        self.call(call, || unsafe { send(buffer, length as _, byte, to as _, tag as _, world) })?;
+        Ok(())
+    }
+
+    /// # Safety
+    /// The library can write `length` bytes at `buffer`, at most [`MAX_MESSAGE_BYTES`].
+    #[inline(always)]
+    pub(crate) unsafe fn receive(
+        &self,
+        buffer: *mut u8,
+        length: usize,
+        from: c_int,
+        tag: Tag,
+    ) -> Result<Fit> {
+        let Library { recv, byte, world, status_ignore, .. } = *self.library;
+        // SAFETY: the caller vouches for the buffer.
+        self.call(Call::Recv, || unsafe {
+            recv(buffer, length as _, byte, from, tag as _, world, status_ignore as _)
+        })
+    }
+
+    /// # Safety
+    /// As for `receive`, until the request is done.
+    pub(crate) unsafe fn post_receive(
+        &self,
+        buffer: *mut u8,
+        length: usize,
+        from: c_int,
+        tag: Tag,
+    ) -> Result<Handle> {
+        let (Library { irecv, byte, world, .. }, mut request) = (self.library, 0);
+        // SAFETY: the caller vouches for the buffer.
+        self.call(Call::Irecv, || unsafe {
+            irecv(buffer, length as _, *byte, from, tag as _, *world, &mut request)
+        })?;
+        Ok(request)
+    }
+
+    /// # Safety
+    /// As for `send`, until the request is done.
+    pub(super) unsafe fn post_send(
+        &self,
+        buffer: *mut u8,
+        length: usize,
+        to: u32,
+        tag: Tag,
+    ) -> Result<Handle> {
+        let (Library { isend, byte, world, .. }, mut request) = (self.library, 0);
+        // SAFETY: the caller vouches for the buffer.
+        self.call(Call::Isend, || unsafe {
+            isend(buffer, length as _, *byte, to as _, tag as _, *world, &mut request)
+        })?;
+        Ok(request)
+    }
+
+    /// `None` while the request is pending.
+    ///
+    /// # Safety
+    /// It was pending so far.
+    #[inline(always)]
+    pub(crate) unsafe fn test(&self, request: &mut Handle) -> Result<Option<Fit>> {
+        let (Library { test, status_ignore, .. }, mut done) = (self.library, 0);
+        // SAFETY: the caller vouches for the request.
+        let fit = self.call(Call::Test, || unsafe { test(request, &mut done, *status_ignore) })?;
+        Ok((done != 0 || fit == Fit::TooLong).then_some(fit))
+    }
+
+    /// # Safety
+    /// The request is pending.
+    pub(crate) unsafe fn wait(&self, mut request: Handle) -> Result<Fit> {
+        let Library { wait, status_ignore, .. } = *self.library;
+        // SAFETY: the caller vouches for the request.
+        self.call(Call::Wait, || unsafe { wait(&mut request, status_ignore) })
+    }
+
+    /// Withdraws a receive, or lets it finish if its message has begun to arrive.
+    ///
+    /// # Safety
+    /// The request is pending.
+    pub(crate) unsafe fn cancel(&self, mut request: Handle) -> Result<()> {
+        // SAFETY: the caller vouches for the request, which stays pending until it is waited for.
+        unsafe {
+            self.call(Call::Cancel, || (self.library.cancel)(&mut request))?;
+            self.wait(request).map(drop)
+        }
+    }
+}

@@ -18,6 +18,7 @@ pub(super) const KIND: Kind = Kind {
         "nics",
         "nic-port",
         "gid-index",
+        "mtu",
         "service-level",
         "traffic-class",
         "relaxed-ordering",

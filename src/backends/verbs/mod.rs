@@ -14,15 +14,17 @@ mod queues;
 mod region;
 mod rendezvous;
 mod schedule;
+mod selection;
 mod station;
 mod traffic;
 
 pub(crate) use channel::Channel;
-pub(crate) use options::Options;
+pub(crate) use options::{Options, Switch};
 pub(crate) use port::Port;
 pub(crate) use queues::Operation;
 pub(crate) use region::{Access, Local, Region};
 pub(crate) use rendezvous::executors;
+pub(crate) use selection::keep_nics;
 
 use super::Job;
 

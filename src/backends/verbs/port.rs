@@ -37,7 +37,7 @@ pub(crate) struct PortAddress {
     needs_global_route: bool,
     lid: u16,
     gid: Gid,
-    mtu: c_uint,
+    mtu_bytes: u32,
     pub max_message_bytes: u32,
     /// The reads that one of its queue pairs answers at a time.
     pub(super) reads_answered: u8,
@@ -48,7 +48,7 @@ pub(crate) struct PortAddress {
 /// The way from one port to another.
 pub(crate) struct Path {
     pub(super) route: ibv_ah_attr,
-    pub(super) mtu: c_uint,
+    mtu_bytes: u32,
     pub(super) from: PortAddress,
     pub(super) to: PortAddress,
 }
@@ -72,6 +72,10 @@ impl Port {
                 Error::failed(format!("{name} has no GID; give its interface an IP address"))
             })?,
         };
+        let most = 256 << (attributes.active_mtu.clamp(IBV_MTU_256, IBV_MTU_4096) - IBV_MTU_256);
+        if let Some(bytes) = options.mtu.filter(|&bytes| bytes > most) {
+            return Err(Error::input(format!("--mtu {bytes}: the active MTU of {name} is {most}")));
+        }
         let address = PortAddress {
             name,
             is_ethernet,
@@ -81,7 +85,7 @@ impl Port {
                 || options.gid_index.or(options.traffic_class).is_some(),
             lid: attributes.lid,
             gid,
-            mtu: attributes.active_mtu,
+            mtu_bytes: options.mtu.unwrap_or(most),
             max_message_bytes: attributes.max_msg_sz,
             reads_answered: device.limits.max_qp_rd_atom.clamp(0, 255) as u8,
             first_sequence_number: fastrand::u32(..1 << 24),
@@ -117,12 +121,25 @@ impl PortAddress {
             (route.grh.sgid_index, route.grh.hop_limit) = (self.gid.index, u8::MAX);
             route.grh.traffic_class = options.traffic_class.unwrap_or(0);
         }
-        let mtu = self.mtu.min(peer.mtu).clamp(IBV_MTU_256, IBV_MTU_4096);
-        Ok(Path { route, mtu, from: self.clone(), to: peer.clone() })
+        let mtu_bytes = self.mtu_bytes.min(peer.mtu_bytes).max(256);
+        Ok(Path { route, mtu_bytes, from: self.clone(), to: peer.clone() })
     }
 }
 
 impl Path {
+    /// As `enum ibv_mtu` has it.
+    pub(super) fn mtu(&self) -> c_uint {
+        IBV_MTU_256 + (self.mtu_bytes / 256).ilog2()
+    }
+
+    /// An end of it, with the address that is used.
+    pub(super) fn describe(&self, end: &PortAddress) -> String {
+        match self.route.is_global {
+            0 => format!("{} (LID {})", end.name, end.lid),
+            _ => format!("{} ({})", end.name, end.gid),
+        }
+    }
+
     /// The longest request that both ports take.
     pub(crate) fn max_message_bytes(&self) -> u64 {
         self.from.max_message_bytes.min(self.to.max_message_bytes).into()
@@ -130,15 +147,11 @@ impl Path {
 
     /// What it was set to, for the report.
     pub(crate) fn details(&self) -> Vec<(&'static str, String)> {
-        let address = |end: &PortAddress| match self.route.is_global {
-            0 => format!("{} (LID {})", end.name, end.lid),
-            _ => format!("{} ({})", end.name, end.gid),
-        };
         vec![
-            ("nic", address(&self.from)),
-            ("peer-nic", address(&self.to)),
+            ("nic", self.describe(&self.from)),
+            ("peer-nic", self.describe(&self.to)),
             ("protocol", self.from.protocol().into()),
-            ("mtu", (256 << (self.mtu - IBV_MTU_256)).to_string()),
+            ("mtu", self.mtu_bytes.to_string()),
         ]
     }
 }
@@ -187,14 +200,14 @@ fn read_gid(device: &Device, port: u8, index: u8) -> Option<Gid> {
 mod tests {
     use super::*;
 
-    fn port(is_ethernet: bool, address: &str, mtu: c_uint) -> PortAddress {
+    fn port(is_ethernet: bool, address: &str, mtu_bytes: u32) -> PortAddress {
         PortAddress {
             name: "mlx5_0:1".into(),
             is_ethernet,
             needs_global_route: is_ethernet,
             lid: 7,
             gid: Gid { index: 3, address: address.parse().unwrap(), is_roce_v2: is_ethernet },
-            mtu,
+            mtu_bytes,
             max_message_bytes: 1 << 30,
             reads_answered: 16,
             first_sequence_number: 0,
@@ -204,20 +217,21 @@ mod tests {
     #[test]
     fn infiniband_goes_by_lid_within_a_subnet_and_by_gid_beyond() {
         let options = Options { service_level: Some(5), ..Options::default() };
-        let here = port(false, "fe80::1", IBV_MTU_4096);
-        let near = here.path_to(&port(false, "fe80::2", 4), 1, &options).unwrap();
+        let here = port(false, "fe80::1", 4096);
+        let near = here.path_to(&port(false, "fe80::2", 2048), 1, &options).unwrap();
         assert_eq!((near.route.is_global, near.route.dlid, near.route.sl), (0, 7, 5));
         assert!(near.details().contains(&("mtu", "2048".into())));
-        let far = here.path_to(&port(false, "fec0:0:0:1::2", 4), 1, &options).unwrap();
+        let far = here.path_to(&port(false, "fec0:0:0:1::2", 4096), 1, &options).unwrap();
         assert_eq!((far.route.is_global, far.route.grh.sgid_index), (1, 3));
+        assert_eq!([near.mtu(), far.mtu()], [IBV_MTU_4096 - 1, IBV_MTU_4096]);
     }
 
     #[test]
     fn ports_that_speak_differently_are_refused() {
-        let here = port(true, "::ffff:192.0.2.1", 3);
+        let here = port(true, "::ffff:192.0.2.1", 1024);
         for (there, speaks) in [
-            (port(false, "fe80::2", 3), "InfiniBand"),
-            (port(true, "2001:db8::2", 3), "RoCE v2 over IPv6"),
+            (port(false, "fe80::2", 1024), "InfiniBand"),
+            (port(true, "2001:db8::2", 1024), "RoCE v2 over IPv6"),
         ] {
             let error = here.path_to(&there, 1, &Options::default()).err().unwrap().to_string();
             assert!(error.contains("over IPv4 (GID 3, 192.0.2.1)") && error.contains(speaks));

@@ -151,15 +151,14 @@ impl QueuePair {
     /// Readies it to receive from and send to the pair numbered `peer` at the end of the path.
     pub(crate) fn connect(&self, path: &Path, peer: u32) -> Result<()> {
         let mut state = ibv_qp_attr::zeroed();
-        (state.ah_attr, state.path_mtu, state.dest_qp_num) = (path.route, path.mtu, peer);
+        (state.ah_attr, state.path_mtu, state.dest_qp_num) = (path.route, path.mtu(), peer);
         state.rq_psn = path.to.first_sequence_number;
         state.max_dest_rd_atomic = path.from.reads_answered;
         state.min_rnr_timer = RECEIVER_WAIT;
         let route = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN;
         let answering = IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
         self.enter(IBV_QPS_RTR, state, route | answering).map_err(|error| {
-            let details = path.details();
-            let (from, to) = (&details[0].1, &details[1].1);
+            let (from, to) = (path.describe(&path.from), path.describe(&path.to));
             Error::failed(format!(
                 "{from} finds no way to {to}: {error}; check addresses and routes, or choose \
                  another address with --gid-index"

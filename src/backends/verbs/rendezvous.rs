@@ -193,7 +193,6 @@ fn polling_cpu(nic: u32, system: &System, ranks: &Ranks) -> u32 {
         None => system.numa_nodes.iter().flat_map(|node| node.cpus.clone()).collect(),
     };
     let on_node = |count| system.nics.iter().take(count).filter(|n| n.numa_node == node).count();
-    let earlier_ranks = (0..ranks.rank()).filter(|&rank| ranks.shares_host_with(rank)).count();
-    let turn = earlier_ranks * on_node(usize::MAX) + on_node(nic as usize);
+    let turn = ranks.place_on_host() * on_node(usize::MAX) + on_node(nic as usize);
     cpus.into_iter().rev().cycle().nth(turn).unwrap_or(0)
 }

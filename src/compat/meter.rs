@@ -1,74 +1,16 @@
-//! What the tools share in planning copies, and in handing them to the engine one test at a time,
-//! so that they can print as they go.
+//! Hands the engine one test at a time, so that a tool can print as it goes.
 
 use std::time::Duration;
 
 use crate::engine::{Engine, Settings};
-use crate::error::{Error, Result};
-use crate::plan::{self, Location, MemoryKind, Mover, MoverKind, Transfer};
+use crate::error::Result;
+use crate::plan::{self, Transfer};
 use crate::report::{self, Status};
 use crate::runner::{Session, Size};
-use crate::system::{NumaNode, System};
+use crate::system::System;
 use crate::units::{SizeRange, format_size};
 
 const SLOWEST_BYTES_PER_SECOND: u64 = 1_000_000_000;
-
-/// This host, which must have a GPU.
-pub(super) fn discover_gpus() -> Result<System> {
-    let system = System::discover();
-    if system.gpus.is_empty() {
-        let reason = system.no_gpu_reason.as_deref().unwrap_or("the runtime lists none");
-        return Err(Error::input(format!("no GPU was found: {reason}")));
-    }
-    Ok(system)
-}
-
-/// The node that memory comes from in a tool that leaves placement to the process: the GPU's own,
-/// unless a binding such as `numactl`'s keeps the process off it.
-pub(super) fn home_node(system: &System, gpu: u32) -> u32 {
-    let nearest = system.node_index(Location::new(MemoryKind::NearestPinned, gpu));
-    let usable = |node: &NumaNode| node.memory_allowed && !node.cpus.is_empty();
-    if system.numa_nodes.get(nearest as usize).is_some_and(usable) {
-        return nearest;
-    }
-    system.numa_nodes.iter().position(usable).map_or(nearest, |index| index as u32)
-}
-
-pub(super) fn on_gpu(gpu: u32) -> Location {
-    Location::new(MemoryKind::Device, gpu)
-}
-
-/// A copy that is made `repeats` times back to back in each iteration.
-pub(super) fn copy(
-    (from, to): (Location, Location),
-    (kind, index): (MoverKind, u32),
-    bytes: u64,
-    repeats: u32,
-) -> Transfer {
-    let mut transfer = Transfer::new(&[from], Mover::new(kind, index), &[to], bytes);
-    transfer.tuning.sub_iterations = Some(repeats);
-    transfer
-}
-
-/// The time of one pass of these transfers in one sample, from the first start to the last end.
-pub(super) fn span(transfers: &[report::Transfer], sample: usize, passes: u32) -> f64 {
-    let start = |one: &report::Transfer| one.start_seconds.unwrap_or(0.0) / f64::from(passes);
-    let last = transfers.iter().map(|one| start(one) + one.seconds[sample]).fold(0.0, f64::max);
-    last - transfers.iter().map(start).fold(f64::INFINITY, f64::min)
-}
-
-pub(super) fn mean(values: &[f64]) -> f64 {
-    if values.is_empty() { 0.0 } else { values.iter().sum::<f64>() / values.len() as f64 }
-}
-
-pub(super) fn are_peers(system: &System, one: u32, other: u32) -> bool {
-    one != other && reaches(system, one, other) && reaches(system, other, one)
-}
-
-/// Whether one GPU can access another's memory.
-pub(super) fn reaches(system: &System, from: u32, to: u32) -> bool {
-    system.gpus[from as usize].peers.get(to as usize).is_some_and(|link| link.access)
-}
 
 pub(super) fn test(name: &str, transfers: Vec<Transfer>) -> plan::Test {
     plan::Test { name: name.into(), origin: Some(name.into()), transfers, ..plan::Test::default() }

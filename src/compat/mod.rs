@@ -1,6 +1,7 @@
 //! Standing in for other tools: their arguments become a plan, and its results their output.
 
 mod bandwidth_test;
+mod copies;
 mod links;
 mod meter;
 mod netpipe;
@@ -108,6 +109,11 @@ impl Arguments {
 
 fn tool_names() -> String {
     TOOLS.map(|tool| tool.name).join(", ")
+}
+
+/// These tools average their samples, where busmark takes the median.
+fn mean(values: &[f64]) -> f64 {
+    if values.is_empty() { 0.0 } else { values.iter().sum::<f64>() / values.len() as f64 }
 }
 
 /// For an option that cannot change the result.

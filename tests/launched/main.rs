@@ -105,6 +105,8 @@ fn bad_input_is_named() {
         ("NPtcp --repeats 0", "--repeats takes a number from 1"),
         ("NPtcp --end --quick", "--end needs a value"),
         ("NPtcp --end 1 -o missing/np.out", "cannot write missing/np.out"),
+        ("NPibverbs --mtu 1500", "--mtu: an MTU is 256,"),
+        ("NPtcp --port 1", "NPtcp takes no option 'port'"),
         ("NPmpi", "mpirun"),
         ("NPmemcpy --soffset 1", "to be equal"),
     ] {
@@ -119,8 +121,30 @@ fn transferbench_prints_on_the_first_rank_only() {
     assert_holds(&text, "R1C0");
 }
 
+fn bad_input_is_told_once_for_all_ranks() {
+    for (arguments, status, words) in [
+        ("as NPmpi --burst", 2, "--burst is not supported"),
+        ("run C77->C0->N", 2, "there is no NUMA node 77"),
+        ("as transferbench a2a_n", 2, "runs on one rank"),
+    ] {
+        let Finished { stdout, stderr, .. } =
+            run(&mut Mpi::Open.launch_any(2, &[], arguments)).0.exits(status);
+        assert_eq!([stdout, stderr].concat().matches(words).count(), 1, "{arguments}");
+    }
+}
+
 fn main() {
-    let mut all = harness::trials![true; nptcp_prints_netpipe_s_lines_and_table, fac2_doubles_and_bidir_counts_both_ways, npmemcpy_copies_reads_and_writes, bad_input_is_named];
-    all.extend(harness::trials![Mpi::Open.is_installed(); transferbench_prints_on_the_first_rank_only, under_mpi_the_rate_is_that_of_all_ranks, a_damaged_message_is_counted_and_exits_3]);
+    let mut all = harness::trials![true;
+        nptcp_prints_netpipe_s_lines_and_table,
+        fac2_doubles_and_bidir_counts_both_ways,
+        npmemcpy_copies_reads_and_writes,
+        bad_input_is_named,
+    ];
+    all.extend(harness::trials![Mpi::Open.is_installed();
+        transferbench_prints_on_the_first_rank_only,
+        under_mpi_the_rate_is_that_of_all_ranks,
+        a_damaged_message_is_counted_and_exits_3,
+        bad_input_is_told_once_for_all_ranks,
+    ]);
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), all).exit();
 }

@@ -17,6 +17,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         "NIC_CHUNK_BYTES=6",
         "NIC_SERVICE_LEVEL=16",
         "ROCE_VERSION=1",
+        "TB_NIC_FILTER=mlx5_[",
         "NUM_ITERATIONS=many",
         "NUM_SUBITERATIONS=0",
         "NUM_WARMUPS=-1",

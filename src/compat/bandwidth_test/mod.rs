@@ -3,13 +3,14 @@
 mod options;
 
 use self::options::{Direction, Mode, Options};
-use super::meter::{self, Meter, on_gpu};
+use super::copies::{self, on_gpu};
+use super::meter::{self, Meter};
 use crate::cli::output::print;
 use crate::engine::{Length, Settings};
 use crate::error::{Error, Result};
 use crate::plan::{self, Location, MemoryKind, MoverKind};
 use crate::report::Status;
-use crate::system::System;
+use crate::system::{System, Vendor};
 
 /// Copies that are timed together.
 const REPEATS: u32 = 100;
@@ -28,7 +29,10 @@ pub(super) fn main(arguments: &[String]) -> Result<Status> {
 }
 
 fn run(options: &Options) -> Result<Status> {
-    let system = meter::discover_gpus()?;
+    let system = copies::discover_gpus()?;
+    if options.write_combined && !options.pageable && system.gpus[0].vendor == Vendor::Amd {
+        super::warn("--wc has no effect: AMD's runtime has no write-combined memory");
+    }
     let count = system.gpus.len() as u32;
     let gpus: Vec<_> = match options.device {
         None => (0..count).collect(),
@@ -81,13 +85,13 @@ fn test(
         (false, true) => MemoryKind::WriteCombined,
         (false, false) => MemoryKind::Pinned,
     };
-    let (host, device) = (Location::new(kind, meter::home_node(system, gpu)), on_gpu(gpu));
+    let (host, device) = (Location::new(kind, copies::home_node(system, gpu)), on_gpu(gpu));
     let ends = match direction {
         Direction::ToDevice => (host, device),
         Direction::ToHost => (device, host),
         Direction::Local => (device, device),
     };
-    let copy = meter::copy(ends, (MoverKind::Dma, gpu), bytes, REPEATS);
+    let copy = copies::copy(ends, (MoverKind::Dma, gpu), bytes, REPEATS);
     meter::test(&format!("{bytes} bytes"), vec![copy])
 }
 

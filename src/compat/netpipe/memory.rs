@@ -2,6 +2,7 @@
 
 use super::options::{Operation, Options, REPEATS};
 use super::screen::{Point, Screen};
+use crate::compat::mean;
 use crate::compat::meter::{self, Meter};
 use crate::engine::{Length, Settings};
 use crate::error::{Error, Result};
@@ -42,7 +43,7 @@ pub(super) fn run(options: &Options, ranks: &Ranks) -> Result<Status> {
         let slowest =
             |times: &Vec<Option<f64>>| times.iter().try_fold(0.0, |a, &b| Some(b?.max(a)));
         let seconds = trials.iter().map(slowest).collect::<Option<Vec<_>>>();
-        last_time = seconds.as_deref().map_or(2.0 * last_time, meter::mean);
+        last_time = seconds.as_deref().map_or(2.0 * last_time, mean);
         screen.add(&Point {
             bytes,
             repeats,
@@ -66,9 +67,8 @@ fn own_cpu(ranks: &Ranks) -> Result<(System, u32)> {
         .collect();
     // The first of each node, then the second, so that cores fill before their siblings.
     places.sort_unstable();
-    let earlier = (0..ranks.rank()).filter(|&rank| ranks.shares_host_with(rank)).count();
     let none = || Error::failed("no NUMA node has both a CPU and memory for this process");
-    let &(_, index, cpu) = places.iter().cycle().nth(earlier).ok_or_else(none)?;
+    let &(_, index, cpu) = places.iter().cycle().nth(ranks.place_on_host()).ok_or_else(none)?;
     (system.numa_nodes[index].cpus, system.numa_nodes[index].cores) = (vec![cpu], 1);
     Ok((system, index as u32))
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::options::Options;
 use super::screen::{Point, Screen};
 use crate::backends::transport::KINDS;
-use crate::compat::meter::{mean, tell_trouble};
+use crate::compat::mean;
+use crate::compat::meter::tell_trouble;
 use crate::engine::{Length, Settings};
 use crate::error::{Error, Result};
 use crate::plan::pipe::Plan;
@@ -39,9 +40,12 @@ pub(super) fn plan(options: &Options, transport: &str, launched: bool) -> Result
 }
 
 pub(super) fn run(options: &Options, sessions: Vec<Session>, ranks: &Ranks) -> Result<Status> {
+    let mut convened = sessions.into_iter().map(|mut one| one.convene(ranks).map(|j| (one, j)));
+    // What the ranks refuse must leave an earlier table as it is.
+    let first = convened.next().transpose()?;
     let (mut screen, mut status) = (Screen::open(options, ranks)?, Status::Skipped);
-    for mut session in sessions {
-        let journal = session.convene(ranks)?;
+    for next in first.map(Ok).into_iter().chain(convened) {
+        let (session, journal) = next?;
         let mut shown = 0;
         let mut catch_up = |report: &Report| {
             for test in

@@ -8,7 +8,8 @@ mod screen;
 use self::options::Options;
 use crate::cli::output::print;
 use crate::engine::Settings;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::ranks::mpi::Threads;
 use crate::ranks::{RankOptions, Ranks};
 use crate::report::Status;
 use crate::runner::pipe::check_ranks;
@@ -32,22 +33,41 @@ impl Module {
     }
 }
 
+/// The core's messages name its own flags.
+const TRANSLATIONS: [(&str, &str); 2] = [("--nics", "--device"), ("--nic-port", "--port")];
+
 pub(super) fn main(module: Module, arguments: &[String]) -> Result<Status> {
-    let Some(options) = Options::parse(module, arguments)? else {
+    let Some(options) = Options::parse(module, arguments).transpose() else {
         return print(options::HELP).map(|()| Status::Skipped);
     };
-    let Some(transport) = module.transport() else {
-        return among_ranks(1, |ranks| memory::run(&options, ranks));
-    };
     let launcher = RankOptions::default().launcher();
-    launcher.iter().try_for_each(|launcher| check_ranks(launcher.size))?;
-    let sessions = messages::plan(&options, transport, launcher.is_some())?;
-    among_ranks(2, |ranks| messages::run(&options, sessions, ranks))
+    let Some(transport) = module.transport() else {
+        return among_ranks(1, Threads::Several, options, |options, ranks| {
+            memory::run(&options, ranks)
+        });
+    };
+    let planned = options.and_then(|options| {
+        launcher.iter().try_for_each(|launcher| check_ranks(launcher.size))?;
+        Ok((messages::plan(&options, transport, launcher.is_some())?, options))
+    });
+    among_ranks(2, Threads::One, planned, |(sessions, options), ranks| {
+        messages::run(&options, sessions, ranks)
+    })
 }
 
 /// Without a launcher there are `unaided` ranks, on this host.
-fn among_ranks(unaided: u32, run: impl FnOnce(&Ranks) -> Result<Status>) -> Result<Status> {
-    let ranks = RankOptions::default().join(unaided, Settings::default().timeout)?;
-    let outcome = run(&ranks);
+fn among_ranks<T>(
+    unaided: u32,
+    threads: Threads,
+    planned: Result<T>,
+    run: impl FnOnce(T, &Ranks) -> Result<Status>,
+) -> Result<Status> {
+    let options = RankOptions { threads, ..RankOptions::default() };
+    let (planned, ranks) = options.join_with(planned, unaided, Settings::default().timeout)?;
+    let translate = |text: String, (own, theirs): &(&str, &str)| text.replace(own, theirs);
+    let outcome = run(planned, &ranks).map_err(|error| match error {
+        Error::Input(text) => Error::Input(TRANSLATIONS.iter().fold(text, translate)),
+        error => error,
+    });
     ranks.leave(outcome)
 }

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::slice::Iter;
 
 use super::Module::{self, Memcpy, Mpi, Tcp, Verbs};
+use crate::backends::verbs;
 use crate::error::{Error, Result};
-use crate::plan::pipe::{Cache, Mode, MpiForm, Plan};
+use crate::plan::pipe::{Cache, Mode, MpiForm, Plan, VerbsForm};
 use crate::text::quoted;
 
 const BYTES: RangeInclusive<u64> = 1..=1 << 40;
@@ -15,8 +16,8 @@ const SHIFTS: RangeInclusive<u64> = 0..=1 << 20;
 pub(super) const REPEATS: RangeInclusive<u64> = 1..=1_000_000_000;
 
 /// NetPIPE's options that nothing here can honour.
-const UNSUPPORTED: &str = "burst workload doubles double reset memset pipe mtu events acks ack rdma \
-    unreliable UD ud qps sendqps copy memcopy inline unpinned device port";
+const UNSUPPORTED: &str = "burst workload doubles double reset memset pipe events acks ack \
+    unreliable UD ud qps sendqps copy memcopy unpinned";
 
 pub(super) const HELP: &str = "\
 busmark in place of NetPIPE 5
@@ -35,9 +36,10 @@ Usage: mpirun -np N NPmpi|NPtcp|NPibverbs|NPmemcpy [OPTION]...
   --soffset N, --roffset N       Move the send or receive buffer off its alignment
   --printhostnames               Name each rank's host
 
-  NPmpi:    --async, --sync, --anysource
-  NPtcp:    --buffersize BYTES
-  NPmemcpy: --memcpy, --dcopy, --dread, --dwrite
+  NPmpi:     --async, --sync, --anysource
+  NPtcp:     --buffersize BYTES
+  NPibverbs: --device NAME, --port N, --mtu BYTES, --rdma
+  NPmemcpy:  --memcpy, --dcopy, --dread, --dwrite
 ";
 
 /// What NPmemcpy does with its buffers.
@@ -126,12 +128,21 @@ impl Options {
             ("sync" | "syncSend", Mpi) => plan.mpi_forms.push(MpiForm::Synchronous),
             ("anysource", Mpi) => plan.mpi_forms.push(MpiForm::AnySource),
             ("buffersize", Tcp) => plan.socket_buffer = Some(number(name, rest, 1..=1 << 30)?),
+            ("device", Verbs) => plan.nic_options.nics = vec![value(name, rest)?.clone()],
+            ("port", Verbs) => plan.nic_options.nic_port = Some(number(name, rest, 1..=255)? as u8),
+            ("mtu", Verbs) => {
+                let bytes = verbs::Options::parse_mtu(value(name, rest)?);
+                plan.nic_options.mtu =
+                    Some(bytes.map_err(|why| Error::input(why).within("--mtu"))?);
+            }
+            ("rdma", Verbs) => plan.verbs_form = Some(VerbsForm::Write),
             ("memcpy", Memcpy) => self.operation = Operation::Memcpy,
             ("dcopy", Memcpy) => self.operation = Operation::Copy,
             ("dread", Memcpy) => self.operation = Operation::Read,
             ("dwrite", Memcpy) => self.operation = Operation::Write,
             // These are how it always works.
-            ("async" | "asynchronous" | "polling" | "pinned", Verbs) | ("stream", Memcpy) => {}
+            ("async" | "asynchronous" | "polling" | "pinned" | "inline", Verbs)
+            | ("stream", Memcpy) => {}
             _ if UNSUPPORTED.split(' ').any(|known| known == name) => {
                 return Err(Error::input(format!("--{name} is not supported")));
             }

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use super::options::Options;
 use crate::cli::output::print;
-use crate::compat::meter::mean;
+use crate::compat::mean;
 use crate::error::{Error, Result};
 use crate::plan::pipe::Mode;
 use crate::ranks::Ranks;

@@ -1,7 +1,8 @@
 //! nvbandwidth's test cases, and the transfers behind each cell of their matrices. Pure.
 
 use super::Options;
-use crate::compat::meter::{self, are_peers, on_gpu};
+use crate::compat::copies::{self, are_peers, on_gpu};
+use crate::compat::meter;
 use crate::plan::{self, Location, MemoryKind, Mover, MoverKind, Transfer};
 use crate::system::System;
 
@@ -211,7 +212,7 @@ impl Planner<'_> {
 
     fn host_memory(&self, gpu: u32) -> Location {
         if self.options.disable_affinity {
-            Location::new(MemoryKind::Pinned, meter::home_node(self.system, gpu))
+            Location::new(MemoryKind::Pinned, copies::home_node(self.system, gpu))
         } else {
             Location::new(MemoryKind::NearestPinned, gpu)
         }
@@ -222,18 +223,18 @@ impl Planner<'_> {
         let (host, device, bytes) = (self.host_memory(gpu), on_gpu(gpu), self.options.bytes());
         let (mover, loops) = ((self.case.mover, gpu), self.options.loop_count);
         if self.case.is_split() {
-            let mut through = meter::copy((host, host), mover, bytes / 2, loops);
+            let mut through = copies::copy((host, host), mover, bytes / 2, loops);
             through.tuning.cache_hint = Some(crate::plan::CacheHint::Both);
             return through;
         }
         let ends = if to_gpu { (host, device) } else { (device, host) };
-        meter::copy(ends, mover, if position == 0 { bytes } else { bytes * 2 }, loops)
+        copies::copy(ends, mover, if position == 0 { bytes } else { bytes * 2 }, loops)
     }
 
     fn between(&self, from: u32, to: u32, pulled: bool) -> Transfer {
         let mover = (self.case.mover, if pulled { to } else { from });
         let ends = (on_gpu(from), on_gpu(to));
-        meter::copy(ends, mover, self.options.bytes(), self.options.loop_count)
+        copies::copy(ends, mover, self.options.bytes(), self.options.loop_count)
     }
 }
 

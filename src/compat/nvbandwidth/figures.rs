@@ -2,7 +2,8 @@
 
 use super::Options;
 use super::cases::{Case, Pattern};
-use crate::compat::meter::{mean, span};
+use crate::compat::copies::span;
+use crate::compat::mean;
 use crate::plan::{self, Location};
 use crate::{report, stats};
 

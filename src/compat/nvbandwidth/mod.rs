@@ -4,18 +4,18 @@ mod cases;
 mod figures;
 mod json;
 mod machine;
+mod options;
 mod text;
 
 use std::io::Write;
 
-use clap::value_parser;
-
 use self::cases::{Case, Cells};
 use self::figures::{Matrix, Reading};
 use self::machine::Machine;
+use self::options::{DEFAULT_MIB, Options};
+use super::copies;
 use super::meter::{self, Meter};
 use crate::cli::output::print;
-use crate::engine::{Length, Settings, Verify};
 use crate::error::{Error, Result};
 use crate::plan::{self, Transfer};
 use crate::report::{self, Status};
@@ -23,101 +23,9 @@ use crate::text::{printable, quoted};
 
 const VERSION: &str = "v0.8";
 const BUILD: &str = concat!("busmark-", env!("CARGO_PKG_VERSION"));
-const DEFAULT_MIB: u32 = 512;
 const SMALL_BUFFER_NOTE: &str = "NOTE: You have chosen a buffer size that is smaller than the \
     default buffer size. It is suggested to use the default buffer size (64MB) to achieve maximal \
     peak bandwidth.";
-
-/// busmark in place of nvbandwidth
-#[derive(clap::Parser)]
-#[command(infer_long_args = true, allow_negative_numbers = true, max_term_width = 100)]
-struct Options {
-    /// The size of each copy
-    #[arg(short, long = "bufferSize", value_name = "MIB", default_value_t = DEFAULT_MIB)]
-    #[arg(value_parser = value_parser!(u32).range(1..))]
-    buffer_mib: u32,
-
-    /// Show the test cases
-    #[arg(short, long)]
-    list: bool,
-
-    /// Run only these cases, given by name or index
-    #[arg(short, long, value_name = "CASE", num_args = 1..)]
-    testcase: Vec<String>,
-
-    /// Run only the cases whose names start with one of these
-    #[arg(short, long = "testcasePrefixes", value_name = "PREFIX", num_args = 1..)]
-    #[arg(conflicts_with = "testcase")]
-    prefixes: Vec<String>,
-
-    /// Also show each sample, and each matrix's spread
-    #[arg(short, long)]
-    verbose: bool,
-
-    /// Check nothing that arrives
-    #[arg(short, long = "skipVerification")]
-    skip_verification: bool,
-
-    /// Keep host memory within the NUMA nodes that the process is bound to
-    #[arg(short, long = "disableAffinity")]
-    disable_affinity: bool,
-
-    /// Timed samples for each figure
-    #[arg(short = 'i', long = "testSamples", value_name = "N", default_value_t = 3)]
-    #[arg(value_parser = value_parser!(u32).range(1..))]
-    samples: u32,
-
-    /// Show the samples' mean, not their median
-    #[arg(short = 'm', long = "useMean")]
-    use_mean: bool,
-
-    /// Write one JSON document
-    #[arg(short, long)]
-    json: bool,
-
-    /// Copies in each sample
-    #[arg(long = "loopCount", value_name = "N", default_value_t = 16)]
-    #[arg(value_parser = value_parser!(u32).range(1..))]
-    loop_count: u32,
-
-    /// Write each sum as an `&&&& PERF` line
-    #[arg(long = "perfFormatter")]
-    perf_formatter: bool,
-}
-
-impl Options {
-    fn bytes(&self) -> u64 {
-        u64::from(self.buffer_mib) << 20
-    }
-
-    fn settings(&self) -> Settings {
-        Settings {
-            length: Length::Iterations(self.samples.into()),
-            warmups: 1,
-            verify: if self.skip_verification { Verify::Off } else { Verify::Every },
-            ..Settings::default()
-        }
-    }
-
-    /// The cases asked for, in order. `Err` holds a name that matches none.
-    fn choose<'a>(&'a self, cases: &'a [Case]) -> Result<Vec<Result<&'a Case, &'a str>>> {
-        if !self.testcase.is_empty() {
-            let find = |name: &'a String| {
-                let by_index = name.parse().ok().and_then(|index: usize| cases.get(index));
-                by_index.or(cases.iter().find(|case| case.name == *name)).ok_or(name.as_str())
-            };
-            return Ok(self.testcase.iter().map(find).collect());
-        }
-        let is_idle = |prefix: &&String| !cases.iter().any(|case| case.name.starts_with(*prefix));
-        if let Some(prefix) = self.prefixes.iter().find(is_idle) {
-            return Err(Error::input(format!("no test case starts with {}", quoted(prefix))));
-        }
-        let is_wanted = |case: &&Case| {
-            self.prefixes.is_empty() || self.prefixes.iter().any(|one| case.name.starts_with(one))
-        };
-        Ok(cases.iter().filter(is_wanted).map(Ok).collect())
-    }
-}
 
 /// What both forms of output are made from.
 enum Event<'a> {
@@ -185,7 +93,7 @@ fn listing(cases: &[Case]) -> String {
 fn run<'a>(cases: &'a [Case], output: &mut Output<'a>) -> Result<Status> {
     let options = output.options;
     let chosen = options.choose(cases)?;
-    let system = meter::discover_gpus()?;
+    let system = copies::discover_gpus()?;
     if options.buffer_mib < DEFAULT_MIB {
         output.add(Event::SmallBuffer)?;
     }

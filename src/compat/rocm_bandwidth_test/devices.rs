@@ -1,6 +1,6 @@
 //! The machine as rocm-bandwidth-test numbers it: a CPU for each NUMA node, and then the GPUs.
 
-use crate::compat::meter::{are_peers, reaches};
+use crate::compat::copies::{are_peers, reaches};
 use crate::plan::{Location, MemoryKind};
 use crate::system::{Gpu, System};
 

@@ -7,6 +7,7 @@ mod options;
 use self::devices::{Device, Machine};
 use self::options::Options;
 use super::meter::{self, Meter};
+use super::{copies, mean};
 use crate::cli::output::print;
 use crate::engine::{Length, Settings};
 use crate::error::{Error, Result};
@@ -39,13 +40,13 @@ impl Timing {
     fn of(path: Path, result: &report::Test) -> Self {
         let copies = &result.transfers;
         let samples = 0..copies[0].seconds.len();
-        let mut times: Vec<_> = samples.map(|sample| meter::span(copies, sample, 1)).collect();
+        let mut times: Vec<_> = samples.map(|sample| copies::span(copies, sample, 1)).collect();
         times.sort_by(f64::total_cmp);
         // The slowest is taken for the warm-up.
         times.truncate(times.len().max(2) - 1);
         // A copy within one device counts its reads and its writes.
         let ways = if path.two_way || path.from == path.to { 2 } else { 1 };
-        Self { counted_bytes: ways * copies[0].bytes, mean: meter::mean(&times), least: times[0] }
+        Self { counted_bytes: ways * copies[0].bytes, mean: mean(&times), least: times[0] }
     }
 
     fn rate(&self, seconds: f64) -> f64 {
@@ -62,7 +63,7 @@ pub(super) fn main(arguments: &[String]) -> Result<Status> {
     if options.version {
         return print(&text).map(|()| Status::Skipped);
     }
-    let mut system = meter::discover_gpus()?;
+    let mut system = copies::discover_gpus()?;
     system.survey();
     let machine = &Machine::new(system);
     if options.devices || options.topology {
@@ -139,7 +140,7 @@ fn test(machine: &Machine, path: Path, bytes: u64) -> plan::Test {
     });
     let copy = |(from, to): (Location, Location)| {
         let gpu = if from.kind.is_on_gpu() { from.index } else { to.index };
-        meter::copy((from, to), (MoverKind::Dma, gpu), bytes, 1)
+        copies::copy((from, to), (MoverKind::Dma, gpu), bytes, 1)
     };
     let ways = [(from, to)].into_iter().chain(path.two_way.then_some((to, from)));
     meter::test(&format!("device {} to device {}", path.from, path.to), ways.map(copy).collect())

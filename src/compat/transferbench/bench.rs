@@ -4,9 +4,9 @@ use super::cluster::{Cluster, Results};
 use super::console::Console;
 use super::figures::Measured;
 use super::journal::{Journal, advanced_line};
-use super::options::{Defaults, NIC_VARIABLES, Options, WORD_BYTES};
+use super::options::{Defaults, Options, WORD_BYTES};
 use super::variables::Variables;
-use super::{results, warnings};
+use super::{nics, results, warnings};
 use crate::backends::verbs;
 use crate::engine::Settings;
 use crate::error::{Error, Result};
@@ -104,7 +104,7 @@ impl<'a> Bench<'a> {
         if tests.iter().flat_map(|test| &test.transfers).any(|t| t.route.mover.kind.is_nic()) {
             return self.options.nics.clone();
         }
-        for name in NIC_VARIABLES.into_iter().filter(|name| self.variables.is_set(name)) {
+        for name in nics::VARIABLES.into_iter().filter(|name| self.variables.is_set(name)) {
             self.console.remark(&format!("{name} has no effect on tests without a NIC"));
         }
         verbs::Options::default()

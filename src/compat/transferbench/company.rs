@@ -1,15 +1,13 @@
 //! The other ranks: meeting them, running tests with them, and ending as they do.
 
 use std::cell::OnceCell;
-use std::ffi::CStr;
-use std::net::Ipv4Addr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::FAILURE;
 use super::cluster::Results;
 use super::console::Console;
 use super::variables::Variables;
+use super::{FAILURE, master, nics};
 use crate::backends::verbs;
 use crate::engine::Settings;
 use crate::error::{Error, Result};
@@ -37,38 +35,48 @@ pub(super) struct Company {
 }
 
 impl Company {
-    /// With the snapshots, in the user's order. `None` if this process is the only rank.
-    pub(super) fn join(variables: &Variables) -> Result<Option<(Self, Vec<System>)>> {
+    /// With the snapshots, in the user's order. `None` if this process is the only rank. It
+    /// silences the console of a rank that leaves the printing to another.
+    pub(super) fn join(
+        variables: &Variables,
+        console: &mut Console,
+    ) -> Result<Option<(Self, Vec<System>)>> {
         let count = variables.number("TB_NUM_RANKS", 1, 0..=MAX_RANKS)?;
         let named = (count > 1).then(|| variables.number("TB_RANK", 0, 0..=count - 1));
         let named = named.transpose()?;
         let mut options = RankOptions::default();
         match named {
             Some(0) => {
-                (options.listen, options.ranks) = (Some(address(variables, 0)?), Some(count));
+                (options.listen, options.ranks) =
+                    (Some(master::address(variables, 0)?), Some(count));
             }
-            Some(rank) => options.connect = Some(address(variables, rank)?),
+            Some(rank) => options.connect = Some(master::address(variables, rank)?),
             None if options.launcher().is_some_and(|launcher| launcher.size > 1) => {}
             None => return Ok(None),
         }
         let ranks = options.join(1, PATIENCE)?;
+        // With sockets every rank prints, and with MPI only the first.
+        if !ranks.has_own_terminal() {
+            *console = Console::silent();
+        }
         let claim = named.map_or((ranks.rank(), ranks.size()), |rank| (rank, count));
         let meet = || {
             let places = places(&ranks.all_gather(&claim)?)?;
-            let all = ranks.all_gather(&System::discover())?;
+            let own = ranks.agree(nics::filtered(System::discover(), variables))?;
+            let all = ranks.all_gather(&own)?;
             let systems = places.iter().map(|&place| all[place as usize].clone()).collect();
             Ok((Self { ranks: ranks.clone(), places, deserted: OnceCell::new() }, systems))
         };
-        meet().map(Some).inspect_err(|error: &Error| drop(ranks.clone().leave(Err(error.clone()))))
+        // The caller prints the error, unless only an abort can end the others.
+        let ending = |error: &Error| match ranks.have_failed() {
+            true => Err(error.clone()),
+            false => Ok(Status::Fail),
+        };
+        meet().map(Some).inspect_err(|error| drop(ranks.clone().leave(ending(error))))
     }
 
     pub(super) fn uses_mpi(&self) -> bool {
         self.ranks.mpi().is_some()
-    }
-
-    /// With sockets every rank prints, and with MPI only the first.
-    pub(super) fn prints(&self) -> bool {
-        self.ranks.has_own_terminal()
     }
 
     /// The user's number for the rank at this place.
@@ -224,42 +232,4 @@ fn places(claims: &[(u32, u32)]) -> Result<Vec<u32>> {
         place.ok_or_else(|| Error::input(format!("no rank has TB_RANK={rank}, and two share one")))
     };
     (0..size).map(place).collect()
-}
-
-/// Where rank 0 listens.
-fn address(variables: &Variables, rank: u32) -> Result<String> {
-    let port = variables.number("TB_MASTER_PORT", 29500, 1..=u16::MAX.into())?;
-    let host = match variables.text("TB_MASTER_ADDR") {
-        Some(host) if host.contains(':') && !host.starts_with('[') => format!("[{host}]"),
-        Some(host) => host.into(),
-        None if rank > 0 => {
-            return Err(variables.refusal("TB_MASTER_ADDR", "it must name the host of rank 0"));
-        }
-        None => {
-            let absent = || variables.refusal("TB_MASTER_IFACE", "it has no IPv4 address");
-            let found = variables.text("TB_MASTER_IFACE").map(interface_address);
-            found.unwrap_or(Some(Ipv4Addr::UNSPECIFIED)).ok_or_else(absent)?.to_string()
-        }
-    };
-    Ok(format!("{host}:{port}"))
-}
-
-fn interface_address(name: &str) -> Option<Ipv4Addr> {
-    let mut list = std::ptr::null_mut();
-    // SAFETY: the list is read only until it is freed, and an address of this family is a
-    // `sockaddr_in`.
-    unsafe {
-        if libc::getifaddrs(&mut list) != 0 {
-            return None;
-        }
-        let found = std::iter::successors(list.as_ref(), |entry| entry.ifa_next.as_ref())
-            .filter(|entry| CStr::from_ptr(entry.ifa_name).to_bytes() == name.as_bytes())
-            .filter(|e| {
-                e.ifa_addr.as_ref().is_some_and(|a| i32::from(a.sa_family) == libc::AF_INET)
-            })
-            .map(|entry| entry.ifa_addr.cast::<libc::sockaddr_in>().read_unaligned())
-            .next();
-        libc::freeifaddrs(list);
-        found.map(|address| u32::from_be(address.sin_addr.s_addr).into())
-    }
 }

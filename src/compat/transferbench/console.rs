@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::text::printable;
 
 /// The core's messages name flags, where these users know variables.
-const TRANSLATIONS: [(&str, &str); 18] = [
+const TRANSLATIONS: [(&str, &str); 19] = [
     ("; if it is only slow, raise --timeout", ""),
     (" (--timeout)", ""),
     ("--block-size", "GFX_BLOCK_SIZE"),
@@ -18,6 +18,7 @@ const TRANSLATIONS: [(&str, &str); 18] = [
     ("--local-gpu", "LOCAL_IDX"),
     ("--nic-chunk", "NIC_CHUNK_BYTES"),
     ("--nic-port", "IB_PORT_NUMBER"),
+    ("--nics", "TB_NIC_FILTER"),
     ("--offset", "BYTE_OFFSET"),
     ("--pattern", "FILL_PATTERN or FILL_COMPRESS"),
     ("--relaxed-ordering", "NIC_RELAX_ORDER"),

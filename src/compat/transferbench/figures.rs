@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use super::mismatch;
+use crate::compat::mean;
 use crate::error::{Error, Result};
 use crate::plan::language::Inventory;
 use crate::plan::{Location, MemoryKind, Mover, MoverKind, Transfer};
-use crate::report::{self, Fault, Status};
+use crate::report::{self, Status};
 use crate::stats;
-
-const SHOWN_RANGES: usize = 5;
 
 /// A test that ran to its end with all its data intact.
 pub(super) struct Measured {
@@ -60,10 +60,6 @@ impl Executor {
     }
 }
 
-pub(super) fn mean(values: &[f64]) -> f64 {
-    values.iter().sum::<f64>() / values.len().max(1) as f64
-}
-
 pub(super) fn lowest(values: &[f64]) -> f64 {
     values.iter().copied().reduce(f64::min).unwrap_or(0.0)
 }
@@ -89,9 +85,9 @@ pub(super) fn best<T>(items: impl IntoIterator<Item = T>, rate: impl Fn(&T) -> f
 impl Measured {
     pub(super) fn new(transfers: Vec<Transfer>, report: report::Test) -> Result<Self> {
         let corrupt = report.transfers.iter().zip(&transfers).enumerate();
-        let mismatches = corrupt
-            .filter(|(_, (result, _))| result.corrupt_iterations > 0)
-            .map(|(number, (result, transfer))| mismatch(number, transfer, &result.faults));
+        let mismatches = corrupt.filter(|(_, (result, _))| result.corrupt_iterations > 0).map(
+            |(number, (result, transfer))| mismatch::describe(number, transfer, &result.faults),
+        );
         match report.status {
             Status::Corrupt => Err(Error::failed(mismatches.collect::<Vec<_>>().join("\n"))),
             Status::Pass => Ok(Self { transfers, report }),
@@ -174,32 +170,4 @@ impl Measured {
     pub(super) fn total_line(&self) -> String {
         format!("Aggregate bandwidth (CPU Timed): {:8.3} GB/s\n", self.total().gb_per_s())
     }
-}
-
-/// Tells of the first damaged buffer in the first damaged iteration.
-fn mismatch(number: usize, transfer: &Transfer, faults: &[Fault]) -> String {
-    let Some(first) = faults.first() else { return format!("Transfer {number}: Mismatch") };
-    // A fault's rank, if it names one, is in the engine's numbers.
-    let is_named = |at: &&Location| {
-        let within_rank = Location { rank: 0, ..**at }.to_string();
-        first.location.as_ref().is_some_and(|name| name.ends_with(&within_rank))
-    };
-    let place = match transfer.destinations().enumerate().find(|(_, at)| is_named(at)) {
-        Some((position, at)) => format!("destination {position} on rank {}", at.rank),
-        None => format!("source on rank {}", transfer.route.mover.rank),
-    };
-    let occasion = |fault: &Fault| (fault.iteration, fault.warmup, fault.location.clone());
-    let alike: Vec<_> = faults.iter().filter(|fault| occasion(fault) == occasion(first)).collect();
-    let range = |fault: &&Fault| {
-        format!("{}-{}", fault.offset, fault.offset.saturating_add_unsigned(fault.length) - 1)
-    };
-    let mut ranges: Vec<_> = alike.iter().take(SHOWN_RANGES).map(range).collect();
-    ranges.extend((alike.len() > SHOWN_RANGES).then(|| "...".into()));
-    format!(
-        "Transfer {number}: Mismatch at {place}: bytes {} (total {} mismatched bytes) [{}: {}]",
-        ranges.join(", "),
-        alike.iter().map(|fault| fault.length).sum::<u64>(),
-        first.kind.name(),
-        first.text
-    )
 }

@@ -11,6 +11,9 @@ mod figures;
 mod help;
 mod journal;
 mod lines;
+mod master;
+mod mismatch;
+mod nics;
 mod options;
 mod presets;
 mod results;
@@ -46,21 +49,33 @@ const FAILURE: u8 = 1;
 /// Takes the arguments after the program's name, and returns the exit status.
 pub(super) fn main(arguments: &[String]) -> u8 {
     let look_up = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into());
-    let (variables, console) = (Variables::new(look_up), Console::new(crate::cli::output::print));
-    let is_fixed = arguments.first().is_some_and(|command| fixed_text(command).is_some());
-    let (company, systems) = match if is_fixed { Ok(None) } else { Company::join(&variables) } {
-        Ok(Some((company, systems))) => (Some(Rc::new(company)), systems),
-        Ok(None) => (None, vec![System::discover()]),
+    let (variables, mut console) =
+        (Variables::new(look_up), Console::new(crate::cli::output::print));
+    let (company, systems) = match assemble(arguments, &variables, &mut console) {
+        Ok(assembled) => assembled,
         Err(Error::Interrupted) => return Status::Interrupted.exit_status(),
         Err(error) => {
             console.complain(&error);
             return FAILURE;
         }
     };
-    let prints = company.as_ref().is_none_or(|company| company.prints());
-    let console = if prints { console } else { Console::silent() };
     let status = respond(arguments, &Cluster::new(systems, company.clone()), &variables, &console);
     company.map_or(status, |company| company.leave(status, &console))
+}
+
+/// The other ranks, if there are any, and every rank's snapshot.
+fn assemble(
+    arguments: &[String],
+    variables: &Variables,
+    console: &mut Console,
+) -> Result<(Option<Rc<Company>>, Vec<System>)> {
+    if arguments.first().is_some_and(|command| fixed_text(command).is_some()) {
+        return Ok((None, vec![System::discover_host()]));
+    }
+    Ok(match Company::join(variables, console)? {
+        Some((company, systems)) => (Some(Rc::new(company)), systems),
+        None => (None, vec![nics::filtered(System::discover(), variables)?]),
+    })
 }
 
 fn respond(
@@ -120,9 +135,7 @@ fn banner(cluster: &Cluster) -> String {
         _ => "Multi-node via sockets",
     };
     let (own, rule) = (env!("CARGO_PKG_VERSION"), "=".repeat(109));
-    format!(
-        "TransferBench v{VERSION} (busmark:{own}) (No extra feature support) ({mode})\n{rule}\n"
-    )
+    format!("TransferBench v{VERSION} (busmark:{own}) (with MPI+NIC support) ({mode})\n{rule}\n")
 }
 
 fn overview(bench: &Bench) -> Result<()> {

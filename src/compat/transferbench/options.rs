@@ -1,10 +1,8 @@
 //! The variables that all commands share, as the engine's settings.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use clap::ValueEnum;
-
+use super::nics;
 use super::table::Style;
 use super::variables::Variables;
 use crate::backends::verbs;
@@ -27,14 +25,6 @@ pub(super) const WAVE_ORDERS: [WaveOrder; 6] = {
 pub(super) const WORD_BYTES: u32 = 4;
 pub(super) const MAX_UNROLL: u32 = 32;
 pub(super) const MAX_BLOCK_SIZE: u32 = 1024;
-pub(super) const NIC_VARIABLES: [&str; 6] = [
-    "IB_GID_INDEX",
-    "IB_PORT_NUMBER",
-    "NIC_CHUNK_BYTES",
-    "NIC_RELAX_ORDER",
-    "NIC_SERVICE_LEVEL",
-    "NIC_TRAFFIC_CLASS",
-];
 /// More iterations than any run lives to see.
 const ENDLESS: u64 = 1 << 40;
 
@@ -88,7 +78,7 @@ impl Options {
         Ok(Self {
             settings: settings(variables, defaults, &mut remarks)?,
             kernel: kernel(variables, defaults, gpu, &mut remarks)?,
-            nics: nics(variables)?,
+            nics: nics::options(variables)?,
             style: Style {
                 csv: variables.switch("OUTPUT_TO_CSV", false)?,
                 borders: variables.switch("SHOW_BORDERS", true)?,
@@ -141,33 +131,6 @@ fn settings(
     let warmups = variables.number("NUM_WARMUPS", defaults.warmups, 0..=u32::MAX)?.into();
     let pattern = pattern(variables, remarks)?;
     Ok(Settings { length, warmups, verify, pattern, ..Settings::default() })
-}
-
-/// What is not set is left to the NIC executor.
-fn nics(variables: &Variables) -> Result<verbs::Options> {
-    let given = |name, allowed: RangeInclusive<u32>| {
-        variables.is_set(name).then(|| variables.number(name, 0, allowed)).transpose()
-    };
-    let byte = |name, allowed| given(name, allowed).map(|value| value.map(|value| value as u8));
-    let chunk = given("NIC_CHUNK_BYTES", WORD_BYTES..=1 << 31)?;
-    if chunk.is_some_and(|bytes| !bytes.is_multiple_of(WORD_BYTES)) {
-        return Err(variables.refusal("NIC_CHUNK_BYTES", "it must be a multiple of 4"));
-    }
-    let ordering = if variables.switch("NIC_RELAX_ORDER", true)? { "on" } else { "off" };
-    Ok(verbs::Options {
-        gid_index: match variables.integer("IB_GID_INDEX", -1)? {
-            -1 => None,
-            _ => byte("IB_GID_INDEX", 0..=255)?,
-        },
-        nic_port: byte("IB_PORT_NUMBER", 1..=255)?,
-        nic_chunk: chunk.map(u64::from),
-        service_level: byte("NIC_SERVICE_LEVEL", 0..=15)?,
-        traffic_class: byte("NIC_TRAFFIC_CLASS", 0..=255)?,
-        relaxed_ordering: ValueEnum::from_str(ordering, false)
-            .ok()
-            .filter(|_| variables.is_set("NIC_RELAX_ORDER")),
-        ..verbs::Options::default()
-    })
 }
 
 fn pattern(variables: &Variables, remarks: &mut Vec<String>) -> Result<Option<UserPattern>> {

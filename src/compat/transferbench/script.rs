@@ -64,7 +64,7 @@ fn search(bench: &Bench, test: &Test) -> Result<Option<RangeInclusive<u32>>> {
     Ok(Some(first..=last))
 }
 
-pub(super) fn with_workers(transfers: &[Transfer], workers: u32) -> Vec<Transfer> {
+fn with_workers(transfers: &[Transfer], workers: u32) -> Vec<Transfer> {
     transfers.iter().map(|one| Transfer { workers: Some(workers), ..one.clone() }).collect()
 }
 

@@ -1,14 +1,15 @@
 //! `a2a`: within each rank, every GPU to every other, in one test.
 
-use super::choices::{by_nearest_nics, executor_name, memory_name, with_count};
+use super::choices::{by_nearest_nics, executor_at, executor_name, memory_name, with_count};
 use super::matrix::{Row, with_totals};
+use crate::compat::mean;
 use crate::compat::transferbench::bench::Bench;
-use crate::compat::transferbench::figures::{Measured, mean, sum};
+use crate::compat::transferbench::figures::{Measured, sum};
 use crate::compat::transferbench::options::family;
 use crate::compat::transferbench::table::{Alignment, Table, rate_cell};
 use crate::error::Result;
-use crate::plan::presets::{Executor, Means, Mode};
-use crate::plan::{Location, MemoryKind, Mover, Transfer};
+use crate::plan::presets::{Executor, Mode};
+use crate::plan::{Location, MemoryKind, Transfer};
 
 /// Which GPUs send to which, and how. `a2asweep` shares it.
 pub(super) struct Pairs {
@@ -58,8 +59,7 @@ impl Pairs {
         bytes: u64,
     ) -> Transfer {
         let worker = if self.remote_read { to } else { from };
-        let mover = Means { executor: Some(by), ..Means::default() }.mover(worker.index);
-        self.mode.transfer(from, Mover { rank: worker.rank, ..mover }, to, bytes)
+        self.mode.transfer(from, executor_at(by, worker), to, bytes)
     }
 }
 

@@ -1,9 +1,9 @@
 //! `a2asweep`: the transfers of `a2a` under each block size, unroll factor and block count.
 
 use super::a2a::Pairs;
-use super::choices::check_product;
+use super::choices::{check_product, tuned_test};
 use super::gfx_sweep::{RULE, cell};
-use crate::compat::transferbench::bench::{Bench, test_of};
+use crate::compat::transferbench::bench::Bench;
 use crate::compat::transferbench::cluster::mover_at;
 use crate::compat::transferbench::figures::{best, highest, lowest};
 use crate::compat::transferbench::options::has_kernel;
@@ -61,11 +61,8 @@ pub(super) fn run(bench: &Bench, bytes: u64) -> Result<()> {
     let mut tests = Vec::new();
     for &(size, unroll) in rows.iter().filter(|&&(size, unroll)| has_kernel(size, unroll)) {
         let tuning = Tuning { block_size: Some(size), unroll: Some(unroll), ..Tuning::default() };
-        for count in &counts {
-            let workers = Some(count.saturating_mul(factor));
-            let tuned = |transfer: &Transfer| Transfer { workers, tuning, ..transfer.clone() };
-            tests.push(test_of(transfers.iter().map(tuned).collect()));
-        }
+        let test = |count: &u32| tuned_test(&transfers, tuning, count.saturating_mul(factor));
+        tests.extend(counts.iter().map(test));
     }
     let mut runs = bench.start(tests)?;
 

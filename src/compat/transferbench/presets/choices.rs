@@ -1,14 +1,14 @@
 //! The variables that several presets share.
 
-use crate::compat::transferbench::bench::Bench;
+use crate::compat::transferbench::bench::{Bench, test_of};
 use crate::compat::transferbench::cluster::mover_at;
 use crate::compat::transferbench::options::{
     MAX_BLOCK_SIZE, MAX_UNROLL, check_block_size, check_unroll,
 };
 use crate::error::{Error, Result};
 use crate::plan::language::{MAX_BLOCKS, MAX_THREADS};
-use crate::plan::presets::{Executor, GpuMemory, HostMemory, MAX_TESTS};
-use crate::plan::{Location, MemoryKind, Mover, MoverKind, Transfer};
+use crate::plan::presets::{Executor, GpuMemory, HostMemory, MAX_TESTS, Means};
+use crate::plan::{Location, MemoryKind, Mover, MoverKind, Test, Transfer, Tuning};
 use crate::system::System;
 
 /// The letters of `SWEEP_SRC` and `SWEEP_DST`.
@@ -47,6 +47,18 @@ pub(super) fn with_count(transfer: Transfer, workers: u32) -> Transfer {
         workers: (transfer.route.mover.kind != MoverKind::Dma).then_some(workers),
         ..transfer
     }
+}
+
+/// The executor of this kind on the GPU that holds `memory`.
+pub(super) fn executor_at(executor: Executor, memory: Location) -> Mover {
+    let mover = Means { executor: Some(executor), ..Means::default() }.mover(memory.index);
+    Mover { rank: memory.rank, ..mover }
+}
+
+/// One point of a sweep.
+pub(super) fn tuned_test(transfers: &[Transfer], tuning: Tuning, blocks: u32) -> Test {
+    let tuned = |one: &Transfer| Transfer { workers: Some(blocks), tuning, ..one.clone() };
+    test_of(transfers.iter().map(tuned).collect())
 }
 
 /// A copy through the NICs nearest two GPUs.

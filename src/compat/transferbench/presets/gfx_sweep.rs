@@ -1,7 +1,7 @@
 //! `gfxsweep`: the same kernel transfers under every combination of settings.
 
-use super::choices::check_product;
-use crate::compat::transferbench::bench::{Bench, test_of};
+use super::choices::{check_product, tuned_test};
+use crate::compat::transferbench::bench::Bench;
 use crate::compat::transferbench::figures::{Measured, best, highest};
 use crate::compat::transferbench::lines::Lines;
 use crate::compat::transferbench::options::{
@@ -142,10 +142,7 @@ pub(super) fn run(bench: &Bench, bytes: u64) -> Result<()> {
 
     let mut tests = Vec::new();
     for tuning in settings.iter().filter_map(|setting| setting.tuning()) {
-        for workers in counts.iter().copied().map(Some) {
-            let tuned = |transfer: &Transfer| Transfer { workers, tuning, ..transfer.clone() };
-            tests.push(test_of(transfers.iter().map(tuned).collect()));
-        }
+        tests.extend(counts.iter().map(|&count| tuned_test(&transfers, tuning, count)));
     }
     let mut runs = bench.start(tests)?;
 

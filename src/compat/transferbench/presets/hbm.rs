@@ -1,9 +1,10 @@
 //! `hbm`: each GPU in turn reads its own memory, under the best of several settings.
 
 use super::choices::check_product;
+use crate::compat::mean;
 use crate::compat::transferbench::bench::{Bench, test_of};
 use crate::compat::transferbench::cluster::mover_at;
-use crate::compat::transferbench::figures::{best, highest, lowest, mean};
+use crate::compat::transferbench::figures::{best, highest, lowest};
 use crate::compat::transferbench::options::has_kernel;
 use crate::compat::transferbench::table::Table;
 use crate::error::{Error, Result};

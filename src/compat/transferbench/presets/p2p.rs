@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use super::choices::{device_name, executor_name};
 use super::curves::devices;
+use crate::compat::mean;
 use crate::compat::transferbench::bench::Bench;
-use crate::compat::transferbench::figures::{Measured, deviation, highest, lowest, mean};
+use crate::compat::transferbench::figures::{Measured, deviation, highest, lowest};
 use crate::error::Result;
 use crate::plan::presets::p2p::{self as native, Direction};
 use crate::plan::presets::{Executor, Means};

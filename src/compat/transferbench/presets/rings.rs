@@ -1,14 +1,14 @@
 //! `rings`: each GPU to the next of its ring, in one test.
 
-use super::choices::{by_nearest_nics, executor_name, memory_name, with_count};
+use super::choices::{by_nearest_nics, executor_at, executor_name, memory_name, with_count};
+use crate::compat::mean;
 use crate::compat::transferbench::bench::Bench;
-use crate::compat::transferbench::figures::{highest, lowest, mean, sum};
+use crate::compat::transferbench::figures::{highest, lowest, sum};
 use crate::compat::transferbench::table::Table;
 use crate::error::Result;
 use crate::plan::language::MAX_BLOCKS;
-use crate::plan::presets::Means;
 use crate::plan::presets::rings::stride_order;
-use crate::plan::{Location, Mover, Transfer};
+use crate::plan::{Location, Transfer};
 
 const COLUMNS_ON_A_PAGE: usize = 24;
 
@@ -29,12 +29,10 @@ pub(super) fn run(bench: &Bench, bytes: u64) -> Result<()> {
     bench.introduce(Some("Rings"))?;
 
     let gpus: Vec<_> = order.into_iter().map(|at| gpus[at]).collect();
-    let (mut transfers, means) =
-        (Vec::new(), Means { executor: Some(executor), ..Means::default() });
+    let mut transfers = Vec::new();
     for ring in gpus.chunks(length) {
         for (&from, &to) in ring.iter().zip(ring.iter().cycle().skip(1)) {
-            let worker = if remote_read { to } else { from };
-            let mover = Mover { rank: worker.rank, ..means.mover(worker.index) };
+            let mover = executor_at(executor, if remote_read { to } else { from });
             transfers.push(with_count(Transfer::new(&[from], mover, &[to], bytes), workers));
             if queue_pairs > 0 {
                 transfers.push(by_nearest_nics([from, to], remote_read, queue_pairs, bytes));

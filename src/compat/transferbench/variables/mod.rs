@@ -158,10 +158,17 @@ impl Variables {
         self.set.get(name).is_some_and(|value| !same_number(value))
     }
 
+    fn names_a_gid(&self) -> bool {
+        self.differs("IB_GID_INDEX", "-1")
+    }
+
     /// Refuses a variable that would change the result and cannot be honoured.
     pub(super) fn vet(&self) -> Result<()> {
         rows().try_for_each(|&(name, rule, why)| match rule {
             Rule::Only(usual) if self.differs(name, usual) => Err(self.refusal(name, why)),
+            Rule::Addressing(usual) if self.differs(name, usual) && !self.names_a_gid() => {
+                Err(self.refusal(name, why))
+            }
             _ => Ok(()),
         })
     }
@@ -169,7 +176,7 @@ impl Variables {
     /// A remark on each variable that is set to no effect. Call it once all have been read.
     pub(super) fn idle(&self) -> Vec<String> {
         let remark = |&(name, rule, why): &Row| match rule {
-            Rule::Idle(usual) if self.differs(name, usual) => {
+            Rule::Idle(usual) | Rule::Addressing(usual) if self.differs(name, usual) => {
                 Some(format!("{name} has no effect: {why}"))
             }
             Rule::Honoured if self.set.contains_key(name) => {
@@ -195,7 +202,7 @@ impl Variables {
                     (values.len().to_string(), items.join(","))
                 }
                 (None, Rule::Only(usual) | Rule::Idle(usual)) => (usual.into(), meaning.into()),
-                (None, Rule::Honoured) => return None,
+                (None, Rule::Honoured | Rule::Addressing(_)) => return None,
             };
             let (equals, colon) = if csv { (",", ",") } else { (" = ", " : ") };
             Some(format!("{name:<20}{equals}{value:>12}{colon}{meaning}\n"))
@@ -226,6 +233,7 @@ pub(super) fn manual() -> String {
                 Rule::Honoured => String::new(),
                 Rule::Only("") => " (refused)".into(),
                 Rule::Only(usual) => format!(" (refused unless {usual})"),
+                Rule::Addressing(usual) => format!(" (without it, refused unless {usual})"),
                 Rule::Idle(_) => " (no effect)".into(),
             };
             text += &format!(" {name:<28} - {meaning}{treatment}\n");

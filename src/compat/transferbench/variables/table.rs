@@ -1,6 +1,6 @@
 //! Every variable that TransferBench reads, and what becomes of it here.
 
-use Rule::{Honoured, Idle, Only};
+use Rule::{Addressing, Honoured, Idle, Only};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Rule {
@@ -10,12 +10,14 @@ pub(super) enum Rule {
     Only(&'static str),
     /// It cannot change the result, so any value but this one draws a warning.
     Idle(&'static str),
+    /// It is `Idle` where `IB_GID_INDEX` names the address, and otherwise `Only`.
+    Addressing(&'static str),
 }
 
 /// The name, the rule, and what the variable does or why it cannot.
 pub(super) type Row = (&'static str, Rule, &'static str);
 
-const BY_GID: &str = "Choose the address with IB_GID_INDEX";
+const BY_GID: &str = "IB_GID_INDEX chooses the address";
 const NO_STORAGE: &str = "Storage is not supported";
 const FIXED_TDM: &str = "Executor T picks its own launch";
 const FIXED_FLAG: &str = "A ping-pong's flag stays in one place";
@@ -156,14 +158,14 @@ const OTHER: &[Row] = &[
     ("XCC_PREF_TABLE", Only(""), "An XCC cannot be chosen"),
     ("IB_GID_INDEX", Honoured, "Entry of each port's GID table (-1 is the most routable)"),
     ("IB_PORT_NUMBER", Honoured, "Port of each NIC"),
-    ("IP_ADDRESS_FAMILY", Only("4"), BY_GID),
+    ("IP_ADDRESS_FAMILY", Addressing("4"), BY_GID),
     ("NIC_CHUNK_BYTES", Honoured, "Bytes in one RDMA request"),
     ("NIC_CQ_POLL_BATCH", Only("4"), "The NIC executor picks its own batch"),
     ("NIC_RELAX_ORDER", Honoured, "PCIe may reorder a NIC's accesses"),
     ("NIC_SERVICE_LEVEL", Honoured, "Service level of the packets"),
     ("NIC_TRAFFIC_CLASS", Honoured, "Traffic class of the packets"),
-    ("ROCE_VERSION", Only("2"), BY_GID),
-    ("TB_NIC_FILTER", Only(""), "All NICs are numbered"),
+    ("ROCE_VERSION", Addressing("2"), BY_GID),
+    ("TB_NIC_FILTER", Honoured, "Regular expression for the names of the NICs to use"),
     ("TB_NUM_RANKS", Honoured, "Ranks that meet over sockets"),
     ("TB_RANK", Honoured, "This rank among them"),
     ("TB_MASTER_ADDR", Honoured, "Where rank 0 listens"),

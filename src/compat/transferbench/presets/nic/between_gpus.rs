@@ -1,7 +1,8 @@
 //! `a2a_n`: every GPU to every GPU through their nearest NICs, in one test.
 
+use crate::compat::mean;
 use crate::compat::transferbench::bench::Bench;
-use crate::compat::transferbench::figures::{highest, lowest, mean, sum};
+use crate::compat::transferbench::figures::{highest, lowest, sum};
 use crate::compat::transferbench::presets::choices::by_nearest_nics;
 use crate::compat::transferbench::presets::matrix::with_totals;
 use crate::error::Result;

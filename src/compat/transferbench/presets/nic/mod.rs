@@ -90,7 +90,11 @@ fn common_nics(bench: &Bench) -> Result<Vec<u32>> {
     let nics = active_nics(bench.cluster.first());
     match bench.cluster.systems.iter().position(|system| active_nics(system) != nics) {
         Some(rank) => Err(Error::input(format!("rank {rank} has other active NICs than rank 0"))),
-        None if nics.is_empty() => Err(Error::input("there is no NIC with an active port")),
+        None if nics.is_empty() => {
+            let filter = bench.variables.is_set("TB_NIC_FILTER");
+            let which = if filter { " among those that TB_NIC_FILTER matches" } else { "" };
+            Err(Error::input(format!("there is no NIC with an active port{which}")))
+        }
         None => Ok(nics),
     }
 }

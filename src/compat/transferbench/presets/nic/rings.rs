@@ -1,8 +1,9 @@
 //! `nicrings`: each NIC sends to the same NIC of the next rank, all in one test.
 
 use super::{Copies, Endpoint, common_nics, endpoint, memory_kind};
+use crate::compat::mean;
 use crate::compat::transferbench::bench::Bench;
-use crate::compat::transferbench::figures::{highest, lowest, mean, sum};
+use crate::compat::transferbench::figures::{highest, lowest, sum};
 use crate::compat::transferbench::presets::choices::memory_name;
 use crate::compat::transferbench::table::{Alignment, Table, rate_cell};
 use crate::error::Result;

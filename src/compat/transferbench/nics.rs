@@ -1,0 +1,123 @@
+//! The variables that choose NICs and set up their connections.
+
+use std::ffi::CString;
+use std::mem::MaybeUninit;
+use std::ops::RangeInclusive;
+
+use super::options::WORD_BYTES;
+use super::variables::Variables;
+use crate::backends::verbs::{self, Switch};
+use crate::error::Result;
+use crate::system::System;
+
+/// Those that [`options`] reads.
+pub(super) const VARIABLES: [&str; 6] = [
+    "IB_GID_INDEX",
+    "IB_PORT_NUMBER",
+    "NIC_CHUNK_BYTES",
+    "NIC_RELAX_ORDER",
+    "NIC_SERVICE_LEVEL",
+    "NIC_TRAFFIC_CLASS",
+];
+/// The C library's compiler takes time that is exponential in the repetitions of an expression.
+const MAX_REPETITIONS: usize = 12;
+const MAX_FILTER_BYTES: usize = 1024;
+
+/// What is not set is left to the NIC executor.
+pub(super) fn options(variables: &Variables) -> Result<verbs::Options> {
+    let given = |name, allowed: RangeInclusive<u32>| {
+        variables.is_set(name).then(|| variables.number(name, 0, allowed)).transpose()
+    };
+    let byte = |name, allowed| given(name, allowed).map(|value| value.map(|value| value as u8));
+    let chunk = given("NIC_CHUNK_BYTES", WORD_BYTES..=1 << 31)?;
+    if chunk.is_some_and(|bytes| !bytes.is_multiple_of(WORD_BYTES)) {
+        return Err(variables.refusal("NIC_CHUNK_BYTES", "it must be a multiple of 4"));
+    }
+    let ordering =
+        if variables.switch("NIC_RELAX_ORDER", true)? { Switch::On } else { Switch::Off };
+    Ok(verbs::Options {
+        gid_index: match variables.integer("IB_GID_INDEX", -1)? {
+            -1 => None,
+            _ => byte("IB_GID_INDEX", 0..=255)?,
+        },
+        nic_port: byte("IB_PORT_NUMBER", 1..=255)?,
+        nic_chunk: chunk.map(u64::from),
+        service_level: byte("NIC_SERVICE_LEVEL", 0..=15)?,
+        traffic_class: byte("NIC_TRAFFIC_CLASS", 0..=255)?,
+        relaxed_ordering: variables.is_set("NIC_RELAX_ORDER").then_some(ordering),
+        ..verbs::Options::default()
+    })
+}
+
+/// Leaves the snapshot the NICs that `TB_NIC_FILTER` matches, even if that is none.
+pub(super) fn filtered(mut system: System, variables: &Variables) -> Result<System> {
+    if let Some(filter) = variables.text("TB_NIC_FILTER") {
+        let names = system.nics.iter().map(|nic| nic.name.as_str());
+        let kept = matches(filter, names).map_err(|why| variables.refusal("TB_NIC_FILTER", why))?;
+        verbs::keep_nics(&mut system, &kept);
+    }
+    Ok(system)
+}
+
+/// TransferBench's expressions are ECMAScript's, so those that POSIX reads otherwise are refused.
+fn matches<'a>(filter: &str, names: impl Iterator<Item = &'a str>) -> Result<Vec<bool>, String> {
+    if filter.len() > MAX_FILTER_BYTES || filter.matches(['*', '+', '?']).count() > MAX_REPETITIONS
+    {
+        return Err(format!(
+            "the limit is {MAX_FILTER_BYTES} bytes, and {MAX_REPETITIONS} of *, + and ?"
+        ));
+    }
+    let in_brackets = |part: &str| part.split(']').next().is_some_and(|set| set.contains('\\'));
+    let posix = filter.replace(r"\d", "[0-9]").replace(r"\.", "[.]");
+    if filter.split('[').skip(1).any(in_brackets) || posix.contains(['\\', '{']) {
+        return Err(r"it takes no braces, and no escapes but \d and \. outside brackets".into());
+    }
+    let invalid = || "it must be a regular expression, such as mlx5_[0-3]|mlx5_8".to_owned();
+    let posix = CString::new(posix).map_err(|_| invalid())?;
+    let mut compiled = MaybeUninit::uninit();
+    // SAFETY: the strings end in a zero, and the expression is used only between its making and its
+    // freeing. A match writes the one range that it is given room for.
+    unsafe {
+        if libc::regcomp(compiled.as_mut_ptr(), posix.as_ptr(), libc::REG_EXTENDED) != 0 {
+            return Err(invalid());
+        }
+        // The match is the leftmost and then the longest, so it is the whole name if any is.
+        let is_match = |name: CString| {
+            let mut found = libc::regmatch_t { rm_so: 0, rm_eo: 0 };
+            libc::regexec(compiled.as_ptr(), name.as_ptr(), 1, &mut found, 0) == 0
+                && (found.rm_eo - found.rm_so) as usize == name.count_bytes()
+        };
+        let matches = names.map(|name| CString::new(name).is_ok_and(is_match)).collect();
+        libc::regfree(compiled.as_mut_ptr());
+        Ok(matches)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(filter: &str) -> Result<Vec<bool>, String> {
+        matches(filter, ["mlx5_1", "mlx5_10", "rocep1s0"].into_iter())
+    }
+
+    #[test]
+    fn a_filter_matches_whole_names() {
+        for (filter, kept) in [
+            ("mlx5_1", [true, false, false]),
+            ("mlx5_(1|10)", [true, true, false]),
+            (r"^mlx5_\d\d+$|roce.*", [false, true, true]),
+            ("5_1", [false; 3]),
+        ] {
+            assert_eq!(chosen(filter).unwrap(), kept, "{filter}");
+        }
+    }
+
+    #[test]
+    fn what_posix_would_misread_or_choke_on_is_refused() {
+        let nested = "(".repeat(40) + "a" + &")+".repeat(40);
+        for filter in ["mlx5_[", "(?!mlx5_1).*", r"\D+", r"[\d_]+", "a{9999}{9999}", &nested] {
+            assert!(chosen(filter).is_err(), "{filter}");
+        }
+    }
+}

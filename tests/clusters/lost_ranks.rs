@@ -2,27 +2,22 @@
 
 use std::fs::read_to_string;
 
-use harness::{Finished, Running};
-use libtest_mimic::Trial;
+use harness::{Finished, Running, Trial, trials};
 
 use crate::launchers::{Mpi, assert_says, eventually};
-use crate::named;
-use crate::rig::{launch, start_by_hand, trials};
+use crate::rig::start_by_hand;
 
 /// Two tests, of which the first never ends.
 const ENDLESS: &str = "run C0->C0:4->C0 --size 64K..128K --duration 1h --timeout 8 --format json";
 
 pub fn all() -> Vec<Trial> {
-    let mut all = trials(
-        true,
-        named![
-            a_dead_rank_is_named_to_all,
-            a_frozen_rank_is_named_to_all,
-            an_interrupt_reaches_all,
-        ],
-    );
-    all.extend(trials(Mpi::Open.is_installed(), named![open_mpi_loses_a_rank]));
-    all.extend(trials(Mpi::Mpich.is_installed(), named![mpich_loses_a_rank]));
+    let mut all = trials![true;
+        a_dead_rank_is_named_to_all,
+        a_frozen_rank_is_named_to_all,
+        an_interrupt_reaches_all,
+    ];
+    all.extend(trials![Mpi::Open.is_installed(); open_mpi_loses_a_rank]);
+    all.extend(trials![Mpi::Mpich.is_installed(); mpich_loses_a_rank]);
     all
 }
 
@@ -79,7 +74,7 @@ fn find_rank_5(process: u32) -> Option<u32> {
 
 fn loses_a_rank(mpi: Mpi) {
     let after = |signal| {
-        let launcher = harness::start(&mut launch(mpi, 8, ENDLESS));
+        let launcher = harness::start(&mut mpi.launch_any(8, &[], ENDLESS));
         let victim = eventually("rank 5 starts", || find_rank_5(launcher.id()));
         wait_until_measuring(victim);
         // SAFETY: a signal to a descendant of our own child.

@@ -1,8 +1,5 @@
 //! Transfers on many ranks, from the outside. A test whose rig is missing is reported as ignored.
 
-#[path = "../guest/guest.rs"]
-#[allow(dead_code, reason = "the doctor's tests use the rest")]
-mod guest;
 #[path = "../pipe/rig.rs"]
 #[allow(dead_code, reason = "the tests of pipe use the rest")]
 mod launchers;

@@ -1,33 +1,28 @@
 //! `run`, the presets and `peak` on several ranks.
 
-use harness::{busmark, note_codes, run};
-use libtest_mimic::Trial;
+use harness::{Trial, busmark, note_codes, run, trials};
 use serde_json::{Value, json};
 
 use crate::launchers::{Mpi, list};
-use crate::named;
-use crate::rig::{BRIEF, launch, start_by_hand, trials};
+use crate::rig::{BRIEF, start_by_hand};
 use crate::standin::{Rig, Vendor};
 
 pub fn all() -> Vec<Trial> {
-    let mut all = trials(
-        true,
-        named![
-            eight_ranks_over_tcp,
-            a_transfer_runs_only_on_the_ranks_that_it_names,
-            a_duration_ends_all_ranks_after_the_same_iteration,
-            ranks_of_one_host_divide_its_memory,
-            bad_input_is_refused_by_name,
-            ranks_with_other_plans_stop,
-            each_host_s_file_reads_like_a_run_of_its_own,
-            peak_and_stress_cover_all_ranks,
-            a_preset_names_the_rank_with_the_slow_link,
-            damage_on_one_rank_makes_all_exit_alike,
-            a_large_cluster_is_planned_without_its_hosts,
-        ],
-    );
-    all.extend(trials(Mpi::Open.is_installed(), named![eight_ranks_under_open_mpi]));
-    all.extend(trials(Mpi::Mpich.is_installed(), named![eight_ranks_under_mpich]));
+    let mut all = trials![true;
+        eight_ranks_over_tcp,
+        a_transfer_runs_only_on_the_ranks_that_it_names,
+        a_duration_ends_all_ranks_after_the_same_iteration,
+        ranks_of_one_host_divide_its_memory,
+        bad_input_is_refused_by_name,
+        ranks_with_other_plans_stop,
+        each_host_s_file_reads_like_a_run_of_its_own,
+        peak_and_stress_cover_all_ranks,
+        a_preset_names_the_rank_with_the_slow_link,
+        damage_on_one_rank_makes_all_exit_alike,
+        a_large_cluster_is_planned_without_its_hosts,
+    ];
+    all.extend(trials![Mpi::Open.is_installed(); eight_ranks_under_open_mpi]);
+    all.extend(trials![Mpi::Mpich.is_installed(); eight_ranks_under_mpich]);
     all
 }
 
@@ -70,7 +65,7 @@ fn eight_ranks_over_tcp() {
 }
 
 fn eight_ranks_under(mpi: Mpi, abi: &str) {
-    let report = run(&mut launch(mpi, 8, &copies())).exits(0).json();
+    let report = run(&mut mpi.launch_any(8, &[], &copies())).exits(0).json();
     assert_eight_copied(&report);
     assert_eq!(report["cluster"]["mpi"]["abi"], abi);
 }

@@ -11,7 +11,9 @@ use std::process::{Command, Stdio};
 mod abi;
 use abi::*;
 
-crate::tests![the_bindings_match_the_header];
+pub fn all() -> Vec<harness::Trial> {
+    harness::trials![is_installed(); the_bindings_match_the_header]
+}
 
 const ABI: &str = include_str!("../../src/backends/verbs/abi.rs");
 const LIBRARY: &str = include_str!("../../src/backends/verbs/library.rs");
@@ -23,7 +25,7 @@ typedef int c_int; typedef unsigned c_uint; typedef char c_char; typedef void c_
 typedef uint8_t u8; typedef uint64_t u64; typedef size_t usize;
 ";
 
-pub fn is_installed() -> bool {
+fn is_installed() -> bool {
     Path::new("/usr/include/infiniband/verbs.h").exists()
 }
 

@@ -1,6 +1,8 @@
 //! What is refused on any host, with a NIC or without.
 
-crate::tests![flags_that_cannot_take_effect_are_refused_by_name];
+pub fn all() -> Vec<harness::Trial> {
+    harness::trials![true; flags_that_cannot_take_effect_are_refused_by_name]
+}
 
 fn flags_that_cannot_take_effect_are_refused_by_name() {
     for (arguments, words) in [
@@ -9,6 +11,8 @@ fn flags_that_cannot_take_effect_are_refused_by_name() {
         ("--transport verbs --nic-chunk 4K", "--nic-chunk would have no effect"),
         ("--transport verbs --nic-chunk 0", "from 1 byte to 2 GiB"),
         ("--transport verbs --service-level 16", "--service-level"),
+        ("--mtu 1K", "--mtu would have no effect without --transport verbs"),
+        ("--transport verbs --mtu 1500", "an MTU is 256,"),
         ("--transport verbs --nic-port 0", "--nic-port"),
         ("--transport verbs --nics absent", "this host has"),
     ] {

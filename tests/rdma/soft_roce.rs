@@ -2,26 +2,28 @@
 
 use std::sync::LazyLock;
 
+use harness::guest::{self, Boot};
 use serde_json::Value;
 
-use crate::guest::Boot;
-
-crate::tests![
-    a_transfer_is_cut_over_queue_pairs_requests_and_passes,
-    the_routable_gid_is_chosen_unless_another_is_named,
-    messages_arrive_by_send_and_by_write_in_every_mode,
-    a_message_longer_than_the_port_allows_goes_in_pieces,
-    a_gid_that_is_absent_is_refused_with_those_present,
-    too_low_a_memlock_limit_is_named,
-    check_measures_and_verifies_the_nic,
-    a_failed_request_is_told_in_words_with_both_ends,
-];
+pub fn all() -> Vec<harness::Trial> {
+    harness::trials![guest::is_prepared();
+        a_transfer_is_cut_over_queue_pairs_requests_and_passes,
+        the_routable_gid_is_chosen_unless_another_is_named,
+        messages_arrive_by_send_and_by_write_in_every_mode,
+        a_message_longer_than_the_port_allows_goes_in_pieces,
+        a_gid_that_is_absent_is_refused_with_those_present,
+        too_low_a_memlock_limit_is_named,
+        check_measures_and_verifies_the_nic,
+        a_failed_request_is_told_in_words_with_both_ends,
+    ]
+}
 
 /// The last case takes the NIC's address away once the first request has been answered.
 const JOB: &str = r#"
 once='--iterations 1 --warmups 0 --format json'
 record cut busmark run 'C0->I0.0:3->C1' --size 100001 --offset 5 --nic-chunk 100 \
-  --sub-iterations 2 --gid-index 0 --traffic-class 104 --service-level 3 --relaxed-ordering off $once
+  --sub-iterations 2 --gid-index 0 --traffic-class 104 --service-level 3 --relaxed-ordering off \
+  --mtu 512 $once
 verbs="busmark pipe --transport verbs --perturb 0 $once"
 for form in send write; do
   for mode in pingpong stream bidir; do
@@ -42,7 +44,7 @@ while kill -0 $! && (( $(packets) < before + 100 )); do sleep 0.1; done
 wait
 "#;
 
-static BOOT: LazyLock<Boot> = LazyLock::new(|| Boot::run(&[], JOB));
+static BOOT: LazyLock<Boot> = LazyLock::new(|| Boot::run("rdma", &[], &[], JOB));
 
 fn passed(name: &str) -> Value {
     BOOT.recorded(name).exits(0).json()
@@ -71,8 +73,9 @@ fn a_transfer_is_cut_over_queue_pairs_requests_and_passes() {
     let transfer = &passed("cut")["tests"][0]["transfers"][0];
     let figures = ["workers", "moved_bytes", "checked_bytes"].map(|name| &transfer[name]);
     assert_eq!(figures, [3, 200_002, 100_001]);
-    let shape = ["chunk", "registration", "relaxed-ordering"].map(|name| &transfer["shape"][name]);
-    assert_eq!(shape, ["100", "host", "off"]);
+    let shape =
+        ["chunk", "mtu", "registration", "relaxed-ordering"].map(|name| &transfer["shape"][name]);
+    assert_eq!(shape, ["100", "512", "host", "off"]);
 }
 
 fn the_routable_gid_is_chosen_unless_another_is_named() {

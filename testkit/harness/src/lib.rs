@@ -1,5 +1,7 @@
 //! Runs the busmark binary for the integration tests, always under a deadline.
 
+pub mod guest;
+
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -18,6 +20,18 @@ fn build_folder() -> PathBuf {
     test.ancestors().nth(2).expect("tests lie in deps/").into()
 }
 
+fn target_folder() -> PathBuf {
+    build_folder().parent().expect("a profile lies in a target folder").into()
+}
+
+/// Cargo in this workspace, with this build's target folder.
+fn cargo() -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."));
+    cargo.env("CARGO_TARGET_DIR", target_folder());
+    cargo
+}
+
 pub fn binary() -> PathBuf {
     build_folder().join("busmark")
 }
@@ -31,12 +45,8 @@ pub fn busmark(arguments: &str) -> Command {
 
 /// Builds one of the workspace's test-only shared libraries, and returns its path.
 pub fn test_library(package: &str) -> PathBuf {
-    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let target = build_folder().parent().expect("a profile lies in a target folder").to_owned();
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(workspace).args(["build", "--quiet", "--package", package, "--target-dir"]);
-    run(cargo.arg(&target)).exits(0);
-    target.join(format!("debug/lib{}.so", package.replace('-', "_")))
+    run(cargo().args(["build", "--quiet", "--package", package])).exits(0);
+    target_folder().join(format!("debug/lib{}.so", package.replace('-', "_")))
 }
 
 pub fn run(command: &mut Command) -> Finished {

@@ -2,11 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 use crate::error::{Error, Result};
+use crate::interrupt;
 use crate::units::format_size;
 
 const MAX_QUOTED_CHARS: usize = 40;
@@ -26,27 +29,38 @@ const SIGNATURES: [(&[u8], &str); 10] = [
 ];
 
 /// Decodes UTF-8, UTF-16 or Windows-1252, and ends every line with LF alone.
-pub(crate) fn decode(bytes: &[u8]) -> Result<String, String> {
+pub(crate) fn decode(mut bytes: Vec<u8>) -> Result<String, String> {
     if let Some((_, what)) = SIGNATURES.iter().find(|(start, _)| bytes.starts_with(start)) {
         return Err(format!("this is {what}"));
     }
     let (encoding, mark_length) =
-        Encoding::for_bom(bytes).unwrap_or_else(|| (guess_encoding(bytes), 0));
-    let bytes = &bytes[mark_length..];
+        Encoding::for_bom(&bytes).unwrap_or_else(|| (guess_encoding(&bytes), 0));
+    bytes.drain(..mark_length);
     let text = if encoding == UTF_8 {
-        decode_eight_bit(bytes)
+        String::from_utf8(bytes).unwrap_or_else(|mixed| decode_eight_bit(mixed.as_bytes()))
     } else {
-        let text = encoding.decode_without_bom_handling_and_without_replacement(bytes);
+        let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes);
         text.ok_or("this is binary data, or UTF-16 text that is damaged or cut short")?.into_owned()
     };
     if looks_binary(&text) {
         return Err("this is binary data, not text".into());
     }
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(with_line_feeds(text))
+}
+
+/// The text with every line ended by LF alone.
+pub(crate) fn with_line_feeds(text: String) -> String {
+    if !text.contains('\r') {
+        return text;
+    }
+    text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// Mostly Latin text in UTF-16 has a zero in every other byte.
 fn guess_encoding(bytes: &[u8]) -> &'static Encoding {
+    if !bytes.contains(&0) {
+        return UTF_8;
+    }
     let zeros = |first| bytes.iter().skip(first).step_by(2).filter(|&&byte| byte == 0).count();
     let (even, odd) = (zeros(0), zeros(1));
     if even.max(odd) * 8 <= bytes.len() {
@@ -70,31 +84,49 @@ fn decode_eight_bit(bytes: &[u8]) -> String {
 
 /// A stray control character is left for the reader to point at; a tenth of random bytes are such.
 fn looks_binary(text: &str) -> bool {
-    let controls = text.chars().filter(|&c| c.is_control() && !c.is_whitespace() && c != '\x1b');
+    let controls = text.bytes().filter(|byte| matches!(byte, 0..=8 | 14..=26 | 28..=31 | 127));
     text.contains('\0') || controls.count() > 2 + text.len() / 50
+}
+
+/// What to call a file in a message.
+pub(crate) fn file_name(path: &Path) -> String {
+    if path == "-" { "standard input".into() } else { printable(&path.to_string_lossy()) }
 }
 
 /// Reads and decodes a file of at most `max_bytes`. `-` is standard input.
 pub(crate) fn read(path: &Path, max_bytes: u64) -> Result<String> {
-    let (name, bytes) = if path == Path::new("-") {
-        ("standard input".into(), read_at_most(io::stdin().lock(), max_bytes))
-    } else {
-        let bytes = File::open(path).and_then(|file| read_at_most(file, max_bytes));
-        (printable(&path.to_string_lossy()), bytes)
-    };
-    let bytes = bytes.map_err(|error| Error::input(format!("cannot read {name}: {error}")))?;
-    if bytes.len() as u64 > max_bytes {
-        let limit = format_size(max_bytes);
-        return Err(Error::input(format!("{name} is larger than the limit of {limit}")));
-    }
-    decode(&bytes).map_err(|why| Error::input(why).within(name))
+    let name = file_name(path);
+    let bytes = open(path).and_then(|file| read_within(file, max_bytes));
+    let bytes = bytes.map_err(|error| {
+        interrupt::check().err().unwrap_or(Error::input(format!("cannot read {name}: {error}")))
+    })?;
+    let bytes = bytes.ok_or_else(|| too_large(&name, max_bytes))?;
+    decode(bytes).map_err(|why| Error::input(why).within(name))
 }
 
-/// One byte past the limit shows that there is more.
-fn read_at_most(source: impl Read, max_bytes: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    source.take(max_bytes.saturating_add(1)).read_to_end(&mut bytes)?;
-    Ok(bytes)
+pub(crate) fn too_large(name: &str, max_bytes: u64) -> Error {
+    Error::input(format!("{name} is larger than the limit of {}", format_size(max_bytes)))
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    if path == "-" {
+        return io::stdin().as_fd().try_clone_to_owned().map(File::from);
+    }
+    // Otherwise it would wait for a pipe's writer, deaf to signals.
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+}
+
+/// `None` if there is more than `max_bytes`.
+fn read_within(file: File, max_bytes: u64) -> io::Result<Option<Vec<u8>>> {
+    let (mut bytes, metadata) = (Vec::new(), file.metadata()?);
+    let known_length = if metadata.is_file() { metadata.len() } else { 0 };
+    if known_length > max_bytes {
+        return Ok(None);
+    }
+    bytes.try_reserve_exact(known_length as usize)?;
+    let mut source = interrupt::Reader(file).take(max_bytes);
+    source.read_to_end(&mut bytes)?;
+    Ok((source.into_inner().read(&mut [0])? == 0).then_some(bytes))
 }
 
 /// The text with everything that could steer a terminal or reorder a line spelled out.
@@ -150,11 +182,11 @@ mod tests {
             let little = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
             let big = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
             for bytes in [little, big, text.into_bytes()] {
-                assert_eq!(decode(&bytes).unwrap(), "C0→D0→G0\n# café\nend\n", "{bytes:?}");
+                assert_eq!(decode(bytes.clone()).unwrap(), "C0→D0→G0\n# café\nend\n", "{bytes:?}");
             }
         }
-        assert_eq!(decode(b"caf\xe9 \x96> \xe2\x86\x92").unwrap(), "café –> →");
-        assert_eq!(decode(b"").unwrap(), "");
+        assert_eq!(decode(b"caf\xe9 \x96> \xe2\x86\x92".into()).unwrap(), "café –> →");
+        assert_eq!(decode(Vec::new()).unwrap(), "");
     }
 
     #[test]
@@ -168,7 +200,7 @@ mod tests {
             (&[0; 64], "binary"),
             (&every_byte_but_zero, "binary"),
         ] {
-            assert!(decode(bytes).unwrap_err().contains(what), "{what}");
+            assert!(decode(bytes.into()).unwrap_err().contains(what), "{what}");
         }
     }
 
@@ -197,7 +229,7 @@ mod tests {
     proptest! {
         #[test]
         fn decoded_text_has_no_carriage_return_or_zero(bytes: Vec<u8>) {
-            prop_assert!(!decode(&bytes).unwrap_or_default().contains(['\r', '\0']));
+            prop_assert!(!decode(bytes).unwrap_or_default().contains(['\r', '\0']));
         }
     }
 }

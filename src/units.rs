@@ -10,12 +10,11 @@ const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// The bytes that a suffix such as `k`, `MB` or `GiB` stands for.
 pub(crate) fn size_suffix(suffix: &str) -> Option<u64> {
-    let power = match suffix.to_ascii_lowercase().as_str() {
-        "" | "b" => 0,
-        "k" | "kb" | "ki" | "kib" => 1,
-        "m" | "mb" | "mi" | "mib" => 2,
-        "g" | "gb" | "gi" | "gib" => 3,
-        "t" | "tb" | "ti" | "tib" => 4,
+    let power = match suffix.strip_suffix(['b', 'B']).unwrap_or(suffix).as_bytes() {
+        [] => 0,
+        [prefix] | [prefix, b'i' | b'I'] => {
+            1 + b"kmgt".iter().position(|known| known.eq_ignore_ascii_case(prefix))?
+        }
         _ => return None,
     };
     Some(1 << (10 * power))
@@ -39,6 +38,12 @@ pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
     // Long multiplication from the last digit is exact however many digits there are.
     let value = |digit: u8| u64::from(digit - b'0');
     let part = fraction.bytes().rev().fold(0, |carry, digit| (value(digit) * unit + carry) / 10);
+    // `4.096` may have a thousands separator, and to some callers a size of 0 means the default.
+    let is_lost = part == 0 && whole.bytes().all(|digit| digit == b'0');
+    if (unit == 1 && !matches!(fraction, "" | "0")) || (is_lost && fraction.contains(|c| c != '0'))
+    {
+        return Err(format!("{} is no whole number of bytes", quoted(text)));
+    }
     whole
         .bytes()
         .try_fold(0_u64, |sum, digit| sum.checked_mul(10)?.checked_add(value(digit)))
@@ -160,6 +165,7 @@ mod tests {
             ("0", 0),
             ("1048576", 1 << 20),
             ("100B", 100),
+            ("4096.0", 4096),
             ("4k", 4096),
             ("64MB", 64 << 20),
             (" 64 MiB ", 64 << 20),
@@ -183,6 +189,9 @@ mod tests {
         }
         for text in ["18446744073709551616", "16777216T"] {
             assert!(parse_size(text).unwrap_err().contains("too large"), "{text}");
+        }
+        for text in ["4.096", "64.000", "0.5", "1.5B", "0.0001K"] {
+            assert!(parse_size(text).unwrap_err().contains("no whole number"), "{text}");
         }
         for text in ["-1", "\u{2212}4K"] {
             assert!(parse_size(text).unwrap_err().contains("negative"), "{text}");

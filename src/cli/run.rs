@@ -11,6 +11,7 @@ use crate::plan::language::{MAX_FILE_BYTES, Script};
 use crate::ranks::RankOptions;
 use crate::report::Status;
 use crate::runner::{Size, script};
+use crate::text;
 use crate::units::SizeRange;
 
 /// Measure and verify transfers of your own choosing
@@ -55,9 +56,7 @@ pub(super) struct Arguments {
 impl Arguments {
     fn script(&self) -> Result<Script> {
         let Some(path) = &self.file else { return Script::from_arguments(&self.transfers) };
-        let name =
-            if path.as_os_str() == "-" { "standard input".into() } else { path.to_string_lossy() };
-        Script::from_text(&name, &crate::text::read(path, MAX_FILE_BYTES)?)
+        Script::from_text(&text::file_name(path), &text::read(path, MAX_FILE_BYTES)?)
     }
 
     pub(super) fn execute(self) -> Result<Status> {

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::{Report, SCHEMA};
 use crate::error::{Error, Result};
+pub(crate) use crate::text::file_name;
 use crate::text::{self, printable, quoted};
 
 /// Several times the report of the largest plan that a preset makes.
@@ -54,8 +55,10 @@ impl Report {
 impl Header {
     fn check(&self) -> Result<()> {
         let is_whole = self.status.is_some() && self.tests.is_some();
-        match self.schema.as_ref().and_then(Value::as_u64) {
-            Some(schema) if schema > SCHEMA.into() => {
+        // A tool may have made it `1.0` or `"1"`, and the report's own error will then say so.
+        let number = |schema: &Value| schema.as_f64().or_else(|| schema.as_str()?.parse().ok());
+        match self.schema.as_ref().and_then(number) {
+            Some(schema) if schema > f64::from(SCHEMA) => {
                 let writer = self.version.as_ref().and_then(Value::as_str);
                 let writer = writer.map(|version| format!(", from version {}", quoted(version)));
                 Err(Error::input(format!(
@@ -64,7 +67,7 @@ impl Header {
                     writer.unwrap_or_default()
                 )))
             }
-            Some(1..) if is_whole => Ok(()),
+            Some(1.0..) if is_whole => Ok(()),
             _ => Err(Error::input(
                 "this JSON is not a busmark report, which has a \"schema\" number, a \"status\" \
                  and \"tests\"",
@@ -94,15 +97,6 @@ fn unreadable(error: serde_json::Error) -> Error {
     } else {
         format!("the report is damaged, or from a newer release: at {place}, {reason}")
     })
-}
-
-/// What to call a file in a message.
-pub(crate) fn file_name(path: &Path) -> String {
-    if path == Path::new("-") {
-        "standard input".into()
-    } else {
-        printable(&path.to_string_lossy())
-    }
 }
 
 /// The word that a saved report has for a variant, such as `n/a`.

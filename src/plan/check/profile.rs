@@ -41,9 +41,13 @@ impl Profile {
             return Self::parse(text);
         }
         let names = BUILT_IN.map(|(name, _)| name).join(" and ");
-        let text = crate::text::read(name.as_ref(), MAX_FILE_BYTES).map_err(|error| {
-            Error::input(format!("--profile: {error} (the built-in ones are {names})"))
-        })?;
+        let text =
+            crate::text::read(name.as_ref(), MAX_FILE_BYTES).map_err(|error| match error {
+                Error::Input(why) => {
+                    Error::input(format!("--profile: {why} (the built-in ones are {names})"))
+                }
+                other => other,
+            })?;
         Self::parse(&text).map_err(|error| error.within(name))
     }
 

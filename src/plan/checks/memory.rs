@@ -180,8 +180,13 @@ pub(crate) fn largest_size_that_fits_on(
     padding: u64,
 ) -> u64 {
     let fits = |test: &Test| claims(test, system, rank, padding).iter().all(Claim::fits);
+    let is_too_large = |size| build(size).is_ok_and(|tests| !tests.iter().all(fits));
+    // A plan that no size fits is often huge, and slow to build for each.
+    if is_too_large(1) {
+        return 1;
+    }
     let mut size = wanted;
-    while size > 1 && build(size).is_ok_and(|tests| !tests.iter().all(fits)) {
+    while size > 1 && is_too_large(size) {
         size /= 2;
     }
     size

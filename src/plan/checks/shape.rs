@@ -1,7 +1,7 @@
 //! What each executor can be asked to do, on any hardware.
 
 use super::{Verdict, executor_name};
-use crate::plan::language::{MAX_BLOCKS, MAX_LOCATIONS, MAX_THREADS};
+use crate::plan::language::{MAX_LOCATIONS, check_worker_limit};
 use crate::plan::{Location, MemoryKind, MoverKind, Route, Transfer};
 
 /// The unit in which a copy engine fills memory.
@@ -48,19 +48,14 @@ fn check_ends(route: &Route) -> Verdict {
 }
 
 fn check_workers(transfer: &Transfer) -> Verdict {
-    let Some(workers) = transfer.workers else { return Ok(()) };
     let kind = transfer.route.mover.kind;
-    let (most, unit) = match kind {
-        MoverKind::Dma => return Err(format!("{} takes no worker count", executor_name(kind))),
-        MoverKind::Cpu | MoverKind::File => (MAX_THREADS, "threads"),
-        MoverKind::Nic | MoverKind::NearestNic => (MAX_THREADS, "queue pairs"),
-        MoverKind::Kernel | MoverKind::Bulk => (MAX_BLOCKS, "blocks"),
-        MoverKind::Batch => (MAX_BLOCKS, "batch items"),
-    };
-    match workers {
-        0 => Err(format!("0 {unit} would move nothing: leave the count out")),
-        _ if workers > most => Err(format!("over the limit of {most} {unit} for a transfer")),
-        _ => Ok(()),
+    match transfer.workers {
+        None => Ok(()),
+        Some(_) if kind == MoverKind::Dma => {
+            Err(format!("{} takes no worker count", executor_name(kind)))
+        }
+        Some(0) => Err("0 workers would move nothing: leave the count out".into()),
+        Some(workers) => check_worker_limit(kind, workers),
     }
 }
 

@@ -47,8 +47,6 @@ fn executors_have_shapes_and_limits() {
             ("H0->T0->G0", "executor T (bulk asynchronous copy) cannot touch pageable"),
             ("G0->G0->H1", "cannot touch pageable memory (H1); use pinned memory (C1)"),
             ("G0->C0->C0", "the CPUs cannot address the memory of GPU 0"),
-            ("C0->C0:4097->C0", "limit of 4096 threads"),
-            ("G0->G0:16777217->G0", "limit of 16777216 blocks"),
             ("C2->C0->N", "there is no NUMA node 2, only 0 to 1"),
             ("G0->G0.1->N", "no choice of XCC"),
             ("G0->D0.1->G1", "no choice of copy engine"),

@@ -22,17 +22,17 @@ impl<'a> Cursor<'a> {
         start..self.position
     }
 
-    fn rest(&self) -> &'a str {
-        &self.line[self.position..]
+    pub(super) fn text_from(&self, start: usize) -> &'a str {
+        &self.line[start..self.position]
     }
 
     pub(super) fn at_end(&self) -> bool {
         self.position == self.line.len()
     }
 
-    /// The next character, in upper case.
+    /// The next byte, in upper case. The language is ASCII, so no other character need be decoded.
     pub(super) fn peek(&self) -> Option<char> {
-        self.rest().chars().next().map(|c| c.to_ascii_uppercase())
+        self.line.as_bytes().get(self.position).map(|byte| byte.to_ascii_uppercase().into())
     }
 
     pub(super) fn at(&self, wanted: char) -> bool {
@@ -52,8 +52,9 @@ impl<'a> Cursor<'a> {
         self.line[..self.position].ends_with(text)
     }
 
+    /// Passes the ASCII character that [`Self::peek`] gave.
     pub(super) fn advance(&mut self) {
-        self.position += self.peek().map_or(0, char::len_utf8);
+        self.position += 1;
     }
 
     pub(super) fn eat(&mut self, wanted: char) -> bool {
@@ -65,10 +66,11 @@ impl<'a> Cursor<'a> {
     }
 
     pub(super) fn eat_while(&mut self, wanted: impl Fn(char) -> bool) -> &'a str {
-        let rest = self.rest();
-        let length = rest.find(|c| !wanted(c)).unwrap_or(rest.len());
-        self.position += length;
-        &rest[..length]
+        let start = self.position;
+        while self.peek().is_some_and(&wanted) {
+            self.advance();
+        }
+        self.text_from(start)
     }
 
     pub(super) fn skip_spaces(&mut self) {
@@ -118,9 +120,9 @@ impl<'a> Cursor<'a> {
 
     /// The mistake of finding the next word or sign in place of `what`.
     pub(super) fn expected(&self, what: &str, mend: impl Into<String>) -> Mistake {
-        let mut end = *self;
+        let (mut end, next) = (*self, self.line[self.position..].chars().next());
         if end.eat_word().is_empty() && !end.eat_arrow() {
-            end.advance();
+            end.position += next.map_or(0, char::len_utf8);
         }
         let span = end.span_from(self.position);
         let found = match &self.line[span.clone()] {
@@ -128,7 +130,7 @@ impl<'a> Cursor<'a> {
             " " => "a space".into(),
             word if word.is_ascii() => quoted(word),
             // It may look just like the ASCII character that was meant.
-            sign => format!("{} (U+{:04X})", quoted(sign), self.peek().map_or(0, u32::from)),
+            sign => format!("{} (U+{:04X})", quoted(sign), next.map_or(0, u32::from)),
         };
         Mistake::new(span, format!("expected {what}, found {found}"), mend)
     }

@@ -19,7 +19,7 @@ pub(crate) use inventory::*;
 pub(crate) use script::Script;
 pub(crate) use wildcards::far_end;
 
-use super::{Test, Transfer};
+use super::{MoverKind, Test, Transfer};
 use crate::units::compact_size;
 
 pub(crate) const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -31,6 +31,21 @@ const MAX_PLAN_TRANSFERS: u64 = 1 << 21;
 pub(crate) const MAX_LOCATIONS: usize = 16;
 pub(crate) const MAX_THREADS: u32 = 4096;
 pub(crate) const MAX_BLOCKS: u32 = 1 << 24;
+
+/// Refuses more workers than one transfer of this executor may have.
+pub(crate) fn check_worker_limit(kind: MoverKind, workers: u32) -> Result<(), String> {
+    let (most, unit) = match kind {
+        MoverKind::Cpu | MoverKind::File => (MAX_THREADS, "threads"),
+        MoverKind::Nic | MoverKind::NearestNic => (MAX_THREADS, "queue pairs"),
+        MoverKind::Kernel | MoverKind::Bulk => (MAX_BLOCKS, "blocks"),
+        MoverKind::Batch => (MAX_BLOCKS, "batch items"),
+        MoverKind::Dma => return Ok(()),
+    };
+    if workers > most {
+        return Err(format!("over the limit of {most} {unit} for a transfer"));
+    }
+    Ok(())
+}
 
 /// The test as a short-form line that expands to the same transfers.
 pub(crate) fn to_line(test: &Test, several_ranks: bool) -> String {

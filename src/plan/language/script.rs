@@ -11,7 +11,7 @@ use super::wildcards::for_each_route;
 use super::{MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_PLAN_TRANSFERS, MAX_TEST_TRANSFERS, forms};
 use crate::error::{Error, Result};
 use crate::plan::{Pong, Route, Share, Test, Transfer, Tuning, checks};
-use crate::text::{is_space, printable, quoted};
+use crate::text::{is_space, printable, quoted, too_large, with_line_feeds};
 use crate::units::format_size;
 
 const MAX_REPORTED_MISTAKES: usize = 5;
@@ -58,10 +58,9 @@ impl Script {
     pub(crate) fn from_text(name: &str, text: &str) -> Result<Self> {
         let name = printable(name);
         if text.len() as u64 > MAX_FILE_BYTES {
-            let limit = format_size(MAX_FILE_BYTES);
-            return Err(Error::input(format!("{name} is larger than the limit of {limit}")));
+            return Err(too_large(&name, MAX_FILE_BYTES));
         }
-        Self::checked(Some(name), text.replace("\r\n", "\n").replace('\r', "\n"))
+        Self::checked(Some(name), with_line_feeds(text.into()))
     }
 
     /// Whether any transfer takes its size from the `sizes` given to [`Self::expand`].
@@ -77,7 +76,7 @@ impl Script {
         tuning: Tuning,
     ) -> Result<Vec<Test>> {
         self.expand_with(inventory, sizes, |mut test, entries, size| {
-            test.transfers.reserve(entries.len());
+            test.transfers.reserve_exact(entries.len());
             for_each_planned(entries, inventory, size, tuning, |_, make| {
                 test.transfers.push(make())
             })?;
@@ -129,9 +128,10 @@ impl Script {
         if sizes.is_empty() && self.uses_default_size {
             return Err(Error::input("a transfer has no size: give --size, or add @SIZE to it"));
         }
-        let mut budget = Budget::default();
+        let (mut budget, mut test_count) = (Budget::default(), 0);
         self.for_each_line(|_, entries| {
             let repeats = sizes_of(entries, sizes).len() as u64;
+            test_count += repeats;
             entries.iter().try_for_each(|entry| {
                 for_each_transfer(entry, inventory, |_, _| budget.spend(entry, 1, repeats))
             })?;
@@ -139,7 +139,7 @@ impl Script {
             Ok(())
         })?;
 
-        let mut tests = Vec::new();
+        let mut tests = Vec::with_capacity(test_count as usize);
         self.for_each_line(|line, entries| {
             let mut comments = line.comments();
             for &size in sizes_of(entries, sizes) {

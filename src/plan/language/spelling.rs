@@ -1,5 +1,7 @@
 //! Undoes what editors, documents and web pages do to a line.
 
+use std::borrow::Cow;
+
 use crate::text::{is_minus, is_zero_width};
 
 /// The plain spelling of a character that has one.
@@ -27,7 +29,10 @@ pub(super) fn without_comment(line: &str) -> &str {
 }
 
 /// The line without its comment, with ASCII spaces, dashes and arrows.
-pub(super) fn plain(line: &str) -> String {
+pub(super) fn plain(line: &str) -> Cow<'_, str> {
+    if line.bytes().all(|byte| matches!(byte, b' ' | b'('..=b'_' | b'a'..=b'z')) {
+        return line.into();
+    }
     let code = without_comment(line);
     let mut plain = String::with_capacity(code.len());
     for c in code.chars() {
@@ -36,7 +41,7 @@ pub(super) fn plain(line: &str) -> String {
             None => plain.push(c),
         }
     }
-    plain
+    plain.into()
 }
 
 /// Where in `line` the byte at `plain_offset` of its plain spelling came from.

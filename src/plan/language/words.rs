@@ -1,9 +1,9 @@
 //! The words that all forms share: memory, executors, worker counts and sizes.
 
 use super::cursor::Cursor;
-use super::mistake::{Mistake, Parsed};
+use super::mistake::{Mistake, Parsed, Span};
 use super::syntax::{Choice, Device, Executor, Place};
-use super::{MAX_BLOCKS, MAX_LOCATIONS, MAX_THREADS};
+use super::{MAX_BLOCKS, MAX_LOCATIONS, MAX_THREADS, check_worker_limit};
 use crate::plan::{MemoryKind, MoverKind};
 use crate::units::{parse_size, size_suffix};
 
@@ -181,22 +181,26 @@ pub(super) fn workers(cursor: &mut Cursor, mend: &str) -> Parsed<u32> {
     count(cursor, "a worker count", mend)
 }
 
+/// The worker count that was read at `span`, unless the executor cannot have so many.
+pub(super) fn within_limit(kind: MoverKind, workers: u32, span: Span) -> Parsed<Option<u32>> {
+    check_worker_limit(kind, workers)
+        .map_err(|cause| Mistake::new(span, cause, "ask for fewer"))?;
+    Ok(Some(workers))
+}
+
 /// Reads `4096`, `1.5G` or `64 MiB`.
 pub(super) fn size(cursor: &mut Cursor) -> Parsed<u64> {
     let start = cursor.position();
     if !cursor.at_digit() && !cursor.at('.') {
         return Err(cursor.expected("a size", SIZE_MEND));
     }
-    let mut text = cursor.eat_word().to_owned();
+    cursor.eat_word();
     // Memory has an index after its letter, so `64 G` is a size while `64 G0` goes on with memory.
     cursor.attempt(|ahead| {
         ahead.skip_spaces();
         let unit = ahead.eat_word();
-        let is_unit = !unit.is_empty() && size_suffix(unit).is_some();
-        if is_unit {
-            text = format!("{text} {unit}");
-        }
-        is_unit
+        !unit.is_empty() && size_suffix(unit).is_some()
     });
-    parse_size(&text).map_err(|cause| Mistake::new(cursor.span_from(start), cause, SIZE_MEND))
+    parse_size(cursor.text_from(start))
+        .map_err(|cause| Mistake::new(cursor.span_from(start), cause, SIZE_MEND))
 }

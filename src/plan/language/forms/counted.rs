@@ -34,7 +34,7 @@ impl WorkerCount {
                 format!("a worker count of 0 is for executor G, not {}", kind.letter()),
                 "give a count, or write the short form, as in C0->C0->C1, to have one picked",
             )),
-            (_, workers) => Ok(Some(workers)),
+            (_, workers) => words::within_limit(kind, workers, self.span.clone()),
         }
     }
 }

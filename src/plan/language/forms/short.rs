@@ -103,7 +103,7 @@ impl Parser<'_> {
             let mend = "leave it out, and busmark picks the fastest count";
             Err(Mistake::new(span, "0 workers would move nothing", mend))
         } else {
-            Ok(Some(workers))
+            words::within_limit(executor.kind(), workers, span)
         }
     }
 

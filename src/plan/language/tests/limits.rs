@@ -25,6 +25,14 @@ fn sixteen_sources_and_destinations_are_the_most() {
 }
 
 #[test]
+fn workers_are_limited_without_hardware() {
+    assert!(Script::from_text("t.cfg", "C0->C0:4096->C0 G0->G0:16777216->G0").is_ok());
+    assert_says(&mistakes("C0->C0:4097->C0"), "limit of 4096 threads");
+    assert_says(&mistakes("2 4097 (G0 G0 G0) (G0 N G1)"), "limit of 4096 queue pairs");
+    assert_says(&mistakes("-1 (G0 T0 G0 16777217 1M)"), "limit of 16777216 blocks");
+}
+
+#[test]
 fn lists_are_counted_without_hardware() {
     assert!(Script::from_text("t.cfg", "G[1..1024]->G0->G[1..1024]").is_ok());
     for line in [

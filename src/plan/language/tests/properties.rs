@@ -6,7 +6,7 @@ use proptest::sample::select;
 
 use super::machine::Machine;
 use crate::error::Error;
-use crate::plan::language::to_line;
+use crate::plan::language::{MAX_THREADS, to_line};
 use crate::plan::{
     Location, MemoryKind, Mover, MoverKind, Pong, Route, Test, Transfer, Tuning, checks,
 };
@@ -45,7 +45,7 @@ fn route(ranks: u32) -> impl Strategy<Value = Route> {
 
 fn transfer(ranks: u32) -> impl Strategy<Value = Transfer> {
     let tuning = Tuning::default();
-    let workers = proptest::option::of(1..=u32::MAX);
+    let workers = proptest::option::of(1..=MAX_THREADS);
     let copy = (route(ranks), workers, 1..=u64::MAX).prop_map(move |(route, workers, bytes)| {
         let workers = workers.filter(|_| route.mover.kind != MoverKind::Dma);
         Transfer { route, workers, bytes, pong: None, tuning }
@@ -79,13 +79,13 @@ fn damaged_line() -> impl Strategy<Value = String> {
 
 proptest! {
     #[test]
-    fn a_printed_test_reads_back(
-        (ranks, transfers) in (1..4_u32).prop_flat_map(|n| (Just(n), vec(transfer(n), 1..4)))
+    fn a_printed_plan_reads_back(
+        (ranks, plan) in (1..4_u32).prop_flat_map(|n| (Just(n), vec(vec(transfer(n), 1..4), 1..4)))
     ) {
-        let test = Test { transfers, ..Test::default() };
-        let tests = Machine::amd(ranks as usize).tests(&to_line(&test, ranks > 1));
-        prop_assert_eq!(tests.len(), 1);
-        prop_assert_eq!(&tests[0].transfers, &test.transfers);
+        let test = |transfers: &Vec<_>| Test { transfers: transfers.clone(), ..Test::default() };
+        let text: String = plan.iter().map(|one| to_line(&test(one), ranks > 1) + "\n").collect();
+        let tests = Machine::amd(ranks as usize).tests(&text);
+        prop_assert_eq!(tests.into_iter().map(|test| test.transfers).collect::<Vec<_>>(), plan);
     }
 
     #[test]

@@ -17,17 +17,14 @@ pub(super) fn read(root: &Sysroot) -> System {
     let meminfo = text("/proc/meminfo");
     let numa_nodes = numa_nodes(root, &meminfo);
     let first_cpu = numa_nodes.iter().flat_map(|node| &node.cpus).next().copied().unwrap_or(0);
-    let available = [kibibytes(&meminfo, "MemAvailable"), cgroup_headroom(root)];
+    let address_space = process_limit(root, "Max address space").filter(|&most| most < u64::MAX);
+    let available = [kibibytes(&meminfo, "MemAvailable"), cgroup_headroom(root), address_space];
     System {
         host: text("/proc/sys/kernel/hostname"),
         kernel: text("/proc/sys/kernel/osrelease"),
         cpu_model: field(&first_processor(root), "model name").unwrap_or_default().into(),
         cpu_caches: caches(root, first_cpu),
-        available_memory_bytes: available
-            .into_iter()
-            .chain([address_space_limit(root)])
-            .flatten()
-            .min(),
+        available_memory_bytes: available.into_iter().flatten().min(),
         numa_nodes,
         ..System::default()
     }
@@ -123,11 +120,13 @@ fn cgroup_headroom(root: &Sysroot) -> Option<u64> {
     membership.lines().filter_map(headroom).min()
 }
 
-/// `ulimit -v`.
-fn address_space_limit(root: &Sysroot) -> Option<u64> {
+/// The process's soft limit of this name, such as `Max locked memory`; `u64::MAX` if it has none.
+pub(super) fn process_limit(root: &Sysroot, name: &str) -> Option<u64> {
     let limits = root.text("/proc/self/limits")?;
-    let line = limits.lines().find_map(|line| line.strip_prefix("Max address space"))?;
-    line.split_whitespace().next()?.parse().ok()
+    match limits.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()? {
+        "unlimited" => Some(u64::MAX),
+        bytes => bytes.parse().ok(),
+    }
 }
 
 /// The first processor's entry. The others repeat it, and are slow to read on a large host.

@@ -82,6 +82,14 @@ fn a_report_opens_however_an_editor_saved_it() {
 }
 
 #[test]
+fn a_report_opens_after_jq_or_javascript_rounded_its_numbers() {
+    let stored = fixture("doctor-h100.json").to_string();
+    let rounded = stored.replace(&u64::MAX.to_string(), "18446744073709552000");
+    assert_ne!(rounded, stored);
+    assert_eq!(Report::from_json(&rounded).unwrap(), Report::from_json(&stored).unwrap());
+}
+
+#[test]
 fn what_is_no_report_is_named() {
     let whole = fixture("run-cpu.json").to_string();
     for (text, words) in [
@@ -91,6 +99,7 @@ fn what_is_no_report_is_named() {
         (r#"{"nvbandwidth": {"testcases": []}}"#, "not a busmark report"),
         (r#"{"schema": 1, "name": "another program"}"#, "not a busmark report"),
         (r#"{"schema": "draft-7", "status": 0, "tests": 3}"#, "not a busmark report"),
+        (&whole.replace("\"schema\":1", "\"schema\":1.0"), "floating point `1.0`"),
         ("[1]", "a list"),
         ("", "empty"),
         ("host,test\n", "not JSON"),

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::system::host::{CPUS, NODES, first_processor};
+use crate::system::host::{CPUS, NODES, first_processor, process_limit};
 use crate::system::sysroot::field;
 use crate::system::{Sysroot, System};
 
@@ -94,6 +94,7 @@ pub(crate) struct Settings {
     pub transparent_huge_pages: Option<String>,
     pub aspm_policy: Option<String>,
     /// The surveying process's limit on locked memory; 2^64 - 1 if there is none.
+    #[serde(deserialize_with = "rounded_limit")]
     pub memlock_bytes: Option<u64>,
     /// Whether it has the capability that lifts that limit.
     pub may_lock_any_memory: bool,
@@ -171,7 +172,7 @@ impl Settings {
             frequency_policies: frequency_policies(root),
             transparent_huge_pages: root.choice("/sys/kernel/mm/transparent_hugepage/enabled"),
             aspm_policy: root.choice("/sys/module/pcie_aspm/parameters/policy"),
-            memlock_bytes: memlock_bytes(root),
+            memlock_bytes: process_limit(root, "Max locked memory"),
             may_lock_any_memory: is_host_user
                 && capabilities.is_some_and(|mask| mask & CAP_IPC_LOCK != 0),
             ptrace_scope: if root.exists(yama) { root.number(yama) } else { Some(0) },
@@ -182,6 +183,12 @@ impl Settings {
             nvidia_open_driver: nvidia.map(|text| text.contains("Open Kernel Module")),
         }
     }
+}
+
+/// jq and JavaScript round 2^64 - 1 up, to a number that no longer fits.
+fn rounded_limit<'de, D: Deserializer<'de>>(json: D) -> Result<Option<u64>, D::Error> {
+    let number = Option::<serde_json::Number>::deserialize(json)?;
+    Ok(number.and_then(|n| n.as_u64().or((n.as_f64()? >= u64::MAX as f64).then_some(u64::MAX))))
 }
 
 /// `siblings` counts the threads that are online, so those of each core are multiplied out.
@@ -251,13 +258,4 @@ fn frequency_policies(root: &Sysroot) -> Vec<FrequencyPolicies> {
     let group =
         |((governor, preference), policies)| FrequencyPolicies { governor, preference, policies };
     groups.into_iter().map(group).collect()
-}
-
-fn memlock_bytes(root: &Sysroot) -> Option<u64> {
-    let limits = root.text("/proc/self/limits")?;
-    let line = limits.lines().find_map(|line| line.strip_prefix("Max locked memory"))?;
-    match line.split_whitespace().next()? {
-        "unlimited" => Some(u64::MAX),
-        bytes => bytes.parse().ok(),
-    }
 }

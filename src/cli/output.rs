@@ -1,12 +1,15 @@
 //! Where a report goes: standard output, and files that are replaced whole or not at all.
 
+use std::ffi::CString;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use tempfile::NamedTempFile;
+use tempfile::TempPath;
 
 use crate::error::{Error, Result};
 use crate::render::Format;
@@ -71,8 +74,8 @@ pub(crate) fn print(text: &str) -> Result<()> {
 struct OutputFile {
     path: PathBuf,
     format: Format,
-    /// A pipe or device, which is written in place.
-    stream: Option<File>,
+    /// Whether it is a pipe or device, which is written in place.
+    is_stream: bool,
 }
 
 impl OutputFile {
@@ -89,31 +92,45 @@ impl OutputFile {
         })?;
         // Replacing a link's target keeps the link.
         let target = fs::canonicalize(&path).unwrap_or_else(|_| path.clone());
-        let try_out = || {
-            if let Ok(metadata) = fs::metadata(&target) {
-                // Opening for reading too keeps a pipe without a reader from blocking.
-                let file = File::options().read(!metadata.is_file()).write(true).open(&target)?;
-                if !metadata.is_file() {
-                    return Ok(Some(file));
-                }
-            }
-            // The trial file goes at once, so that a killed run leaves nothing behind.
-            sibling_of(&target).map(|_| None)
-        };
-        let stream = try_out().map_err(|error: io::Error| refuse(plain(&error)))?;
-        Ok(Self { path: target, format, stream })
+        let is_stream = try_out(&target).map_err(|error| refuse(plain(&error)))?;
+        Ok(Self { path: target, format, is_stream })
     }
 
     fn write(self, report: &Report) -> Result<()> {
-        let text = report.render(self.format);
-        let written = match self.stream {
-            Some(mut stream) => stream.write_all(text.as_bytes()),
-            None => replace(&self.path, text.as_bytes()),
-        };
+        let write = if self.is_stream { write_in_place } else { replace };
+        let written = write(&self.path, report.render(self.format).as_bytes());
         written.map_err(|e| {
             Error::failed(format!("cannot write {}: {}", self.path.display(), plain(&e)))
         })
     }
+}
+
+/// Fails if `path` cannot be written, and otherwise tells whether it is a stream.
+fn try_out(path: &Path) -> io::Result<bool> {
+    match fs::metadata(path) {
+        // Opening and closing a pipe would tell its reader that the report is over.
+        Ok(found) if found.file_type().is_fifo() => return Ok(true),
+        Ok(found) => {
+            File::options().write(true).open(path)?;
+            if !found.is_file() {
+                return Ok(true);
+            }
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        Err(error) => return Err(error),
+    }
+    // The trial file goes at once, so that a killed run leaves nothing behind.
+    sibling_of(path, &[]).map(|_| false)
+}
+
+fn write_in_place(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let open = |flags| File::options().write(true).custom_flags(flags).open(path);
+    // An ordinary open would wait for ever for a reader.
+    let _held_open = open(libc::O_NONBLOCK).map_err(|error| match error.raw_os_error() {
+        Some(libc::ENXIO) => io::Error::other("nothing is reading from it"),
+        _ => error,
+    })?;
+    open(0)?.write_all(bytes)
 }
 
 /// The reason alone, without the temporary file's name.
@@ -122,20 +139,40 @@ fn plain(error: &io::Error) -> String {
     text.split(" at path ").next().unwrap_or(&text).into()
 }
 
-fn sibling_of(path: &Path) -> io::Result<NamedTempFile> {
+/// A temporary file with these bytes and the permissions of `path`, in the same folder.
+fn sibling_of(path: &Path, bytes: &[u8]) -> io::Result<TempPath> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    let folder = folder.unwrap_or(Path::new("."));
+    let fill = |mut file: &File| {
+        if let Ok(earlier) = fs::metadata(path) {
+            file.set_permissions(earlier.permissions())?;
+        }
+        file.write_all(bytes)?;
+        // The trial file is not worth a wait for the disk.
+        if bytes.is_empty() { Ok(()) } else { file.sync_all() }
+    };
     let mut builder = tempfile::Builder::new();
     builder.prefix(".busmark-").permissions(Permissions::from_mode(0o666));
-    builder.tempfile_in(folder.unwrap_or(Path::new(".")))
+    // A file that gets its name only when whole cannot be left half written. NFS has none such.
+    if let Ok(unnamed) = File::options().write(true).custom_flags(libc::O_TMPFILE).open(folder) {
+        fill(&unnamed)?;
+        if let Ok(named) = builder.make_in(folder, |name| give_name(&unnamed, name)) {
+            return Ok(named.into_temp_path());
+        }
+    }
+    let named = builder.tempfile_in(folder)?;
+    fill(named.as_file()).map(|()| named.into_temp_path())
+}
+
+fn give_name(file: &File, name: &Path) -> io::Result<()> {
+    let from = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+    let to = CString::new(name.as_os_str().as_bytes())?;
+    let (here, follow) = (libc::AT_FDCWD, libc::AT_SYMLINK_FOLLOW);
+    // SAFETY: both paths end in a zero, and outlive the call.
+    let status = unsafe { libc::linkat(here, from.as_ptr(), here, to.as_ptr(), follow) };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut file = sibling_of(path)?;
-    if let Ok(earlier) = fs::metadata(path) {
-        file.as_file().set_permissions(earlier.permissions())?;
-    }
-    file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
+    Ok(sibling_of(path, bytes)?.persist(path)?)
 }

@@ -36,7 +36,7 @@ fn bad_input_names_its_cause() {
         ("run C0->C0->C0 --size 64X", "64X"),
         ("run C0->C0->C0 --size 900T", "--size"),
         ("run C0->C0->C0 --offset 900T --size 1", "free"),
-        ("run C0->C0:5000->C0", "4096"),
+        ("run C0->C0->C0@4.096", "no whole number of bytes"),
         ("run C0->C0->C0 --unroll 4", "--unroll"),
         ("run C0->C0->C0@1M --size 2M", "no effect"),
         ("run C0->C0->C0 --iterations 0", "--iterations"),

@@ -1,6 +1,8 @@
 //! The binary, driven as its users drive it.
 
+mod confine;
 mod gpu;
 mod input;
+mod limits;
 mod output;
 mod results;

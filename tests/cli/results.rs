@@ -3,6 +3,8 @@
 use harness::{busmark, note_codes, run};
 use serde_json::json;
 
+use crate::confine::{fail_with, intercept};
+
 #[test]
 fn a_report_accounts_for_every_byte() {
     let command =
@@ -102,34 +104,12 @@ fn threads_keep_to_a_restricted_cpu_set() {
     }
 }
 
-/// As a container's default seccomp profile does.
-fn forbid_numa_calls() -> std::io::Result<()> {
-    let statement = |code: u32, k, jt| libc::sock_filter { code: code as u16, jt, jf: 0, k };
-    let calls = [libc::SYS_mbind, libc::SYS_move_pages, libc::SYS_set_mempolicy];
-    let if_call = |i: usize| statement(libc::BPF_JMP | libc::BPF_JEQ, calls[i] as u32, 3 - i as u8);
-    let mut filter = [
-        statement(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        if_call(0),
-        if_call(1),
-        if_call(2),
-        statement(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
-        statement(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0),
-    ];
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-    // SAFETY: the program outlives the calls, which only restrict this process.
-    let failed = unsafe {
-        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0
-            || libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) != 0
-    };
-    if failed { Err(std::io::Error::last_os_error()) } else { Ok(()) }
-}
-
 #[test]
 fn placement_is_read_back_even_where_mbind_is_forbidden() {
-    use std::os::unix::process::CommandExt;
     let mut command = busmark("run C0->C0->C0 --size 4M --format json");
-    // SAFETY: the closure only makes system calls.
-    unsafe { command.pre_exec(forbid_numa_calls) };
+    // As a container's default seccomp profile does.
+    let calls = [libc::SYS_mbind, libc::SYS_move_pages, libc::SYS_set_mempolicy];
+    intercept(&mut command, &calls, fail_with(libc::EPERM));
     let report = run(&mut command).exits(0).json();
     let pages = &report["tests"][0]["transfers"][0]["host_pages"][0];
     let expected = if std::path::Path::new("/proc/self/numa_maps").exists() {

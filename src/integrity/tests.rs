@@ -42,12 +42,16 @@ fn faults_after(content: Content, harm: impl FnOnce(&mut [u8])) -> Vec<Fault> {
     let image = guarded(content);
     let mut bytes = bytes_of(&image);
     harm(&mut bytes);
-    let mismatch = check(&bytes, 0, &image).mismatch.expect("the damage is found");
-    let damages = diagnose(&image, mismatch, &mut |position, out| {
+    faults_in(&bytes, &image)
+}
+
+fn faults_in(bytes: &[u8], image: &Image) -> Vec<Fault> {
+    let mismatch = check(bytes, 0, image).mismatch.expect("the damage is found");
+    let damages = diagnose(image, mismatch, &mut |position, out| {
         out.copy_from_slice(&bytes[position as usize..][..out.len()]);
         Ok(())
     });
-    damages.unwrap().iter().map(|damage| damage.fault(&image, &Numbers)).collect()
+    damages.unwrap().iter().map(|damage| damage.fault(image, &Numbers)).collect()
 }
 
 fn only(faults: Vec<Fault>) -> Fault {
@@ -79,6 +83,72 @@ fn any_content() -> impl Strategy<Value = Content> {
         let stencil = pattern.map(|pattern| Arc::new(pattern.stencil(seed, 5)));
         Content { streams: 7..7 + sources, uniform, stencil, ..Content::new(seed, 0, 3) }
     })
+}
+
+/// Bytes that show this kind of damage wherever they replace those of `image`.
+fn damaged(image: &Image, kind: FaultKind, random: &mut fastrand::Rng) -> Vec<u8> {
+    let (content, extent) = (image.content.clone(), image.extent.clone());
+    let all_of = |content| bytes_of(&Image::plain(content, extent.clone()));
+    let right = bytes_of(image);
+    match kind {
+        FaultKind::Missing => bytes_of(&image.poisoned()),
+        FaultKind::Stale => {
+            all_of(Content { iteration: content.iteration - random.u32(1..=3), ..content })
+        }
+        FaultKind::Foreign => all_of(Content::new(content.seed, 32, content.iteration)),
+        FaultKind::Misplaced => {
+            let mut bytes = all_of(content);
+            bytes.rotate_left(random.usize(1..GUARD));
+            bytes
+        }
+        FaultKind::Bits => right.iter().map(|byte| byte ^ 1 << random.u32(..8)).collect(),
+        FaultKind::Constant => vec![if random.bool() { 0 } else { 0xFF }; right.len()],
+        _ => right.iter().map(|byte| byte ^ random.u8(1..)).collect(),
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(2000))]
+
+    #[test]
+    fn any_one_fault_is_found_and_located(seed: u64) {
+        use FaultKind::*;
+        let random = &mut fastrand::Rng::with_seed(seed);
+        let kinds = [Missing, Stale, Foreign, Misplaced, Bits, Constant, Unknown, Overrun];
+        let (kind, largest) = (random.choice(kinds).unwrap(), 1 << random.u32(1..14));
+        let start = GUARD + random.usize(..100);
+        let end = start + random.usize(1..largest);
+        let content = Content::new(random.u32(..), 0, 3);
+        let image = Image {
+            content: Content { streams: 7..8 + random.u32(..3), ..content },
+            origin: 0,
+            extent: 0..(end + GUARD) as u64,
+            payload: start as u64..end as u64,
+        };
+        let guard = if random.bool() { 0..start } else { end..end + GUARD };
+        let room = if kind == Overrun { guard } else { start..end };
+        let first = random.usize(room.clone());
+        let span = first..=random.usize(first..room.end);
+        let (right, mut bytes) = (bytes_of(&image), bytes_of(&image));
+        bytes[span.clone()].copy_from_slice(&damaged(&image, kind, random)[span.clone()]);
+        let wrong: Vec<_> = span.filter(|&at| bytes[at] != right[at]).collect();
+        prop_assume!(!wrong.is_empty());
+
+        let faults = faults_in(&bytes, &image);
+        let span_of = |fault: &Fault| {
+            let first = start.wrapping_add_signed(fault.offset as isize);
+            first..first + fault.length as usize
+        };
+        let spans: Vec<_> = faults.iter().map(span_of).collect();
+        prop_assert!(wrong.iter().all(|at| spans.iter().any(|span| span.contains(at))), "{faults:?}");
+        // An edge may hide in a few bytes that are right by chance.
+        let is_near = |span: &Range<usize>| span.start + 3 >= first && span.end <= wrong[wrong.len() - 1] + 4;
+        prop_assert!(spans.iter().all(is_near), "{faults:?}");
+        // Two units' worth holds a whole one, however it is aligned.
+        if wrong.len() >= 32 {
+            prop_assert_eq!(faults.iter().map(|fault| fault.kind).collect::<Vec<_>>(), [kind]);
+        }
+    }
 }
 
 proptest! {

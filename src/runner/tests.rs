@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use clap::ValueEnum;
+
 use super::*;
 use crate::backends::{Executor, Job, Memory, Poll, Request, Shape};
 use crate::integrity::{Check, Content, Image};
 use crate::plan::language::Script;
-use crate::plan::{CacheHint, Tuning, WaveOrder};
+use crate::plan::{CacheHint, Tuning};
 use crate::report::{self, FaultKind};
 
 const BYTES: u64 = 1 << 20;
@@ -213,26 +215,6 @@ fn arrives(system: &System, text: &str, bytes: u64, tuning: Tuning, settings: Se
     assert!(transfers.all(|transfer| transfer.checked_bytes == 3 * bytes), "{table}");
 }
 
-/// Seeded cases of odd sizes, offsets, passes and patterns.
-fn odd_cases(count: usize) -> impl Iterator<Item = (u64, Tuning, Settings, fastrand::Rng)> {
-    let mut random = fastrand::Rng::with_seed(11);
-    (0..count).map(move |_| {
-        let largest = 1 << random.u32(1..22);
-        let tuning = Tuning {
-            offset: [0, 1, 16, random.u64(..5000)][random.usize(..4)],
-            sub_iterations: Some(random.u32(1..4)),
-            ..Tuning::default()
-        };
-        let pattern = ["c0ffee", "mix:20,20,20,20,20"].get(random.usize(..6));
-        let settings = Settings { pattern: pattern.map(|text| text.parse().unwrap()), ..brief() };
-        (random.u64(1..largest), tuning, settings, random.fork())
-    })
-}
-
-fn any_hint(random: &mut fastrand::Rng) -> Option<CacheHint> {
-    random.choice(<CacheHint as clap::ValueEnum>::value_variants()).copied()
-}
-
 fn gpu_host() -> System {
     let system = System::discover();
     assert!(!system.gpus.is_empty(), "{:?}", system.no_gpu_reason);
@@ -269,16 +251,24 @@ fn a_corrupt_test_does_not_stop_the_next() {
 #[test]
 fn any_size_offset_and_shape_arrives_on_the_host() {
     let system = System::discover();
-    for (bytes, tuning, settings, mut random) in odd_cases(60) {
-        let routes = "C0->C0:#->H0\nN->C0:#->C0C0\nH0->C0:#->N\nC0C0->C0->C0\nC0H0C0->C0:#->C0H0\nC0C0->C0:#->N";
-        let text = routes.replace('#', &random.u32(1..5).to_string());
-        arrives(
-            &system,
-            &text,
-            bytes,
-            Tuning { cache_hint: any_hint(&mut random), ..tuning },
-            settings,
-        );
+    let random = &mut fastrand::Rng::with_seed(11);
+    for _ in 0..60 {
+        let tuning = Tuning {
+            offset: [0, 1, 16, random.u64(..5000)][random.usize(..4)],
+            sub_iterations: Some(random.u32(1..4)),
+            cache_hint: random.choice(CacheHint::value_variants()).copied(),
+            ..Tuning::default()
+        };
+        let pattern = ["c0ffee", "mix:20,20,20,20,20"].get(random.usize(..6));
+        let settings = Settings { pattern: pattern.map(|text| text.parse().unwrap()), ..brief() };
+        let largest = 1 << random.u32(1..22);
+        let [few, many] = [5, 18].map(|most| random.u32(1..most));
+        let [sources, destinations] = [(); 2].map(|()| "H0".repeat(random.usize(1..=16)));
+        let narrow = "C0->C0:#->H0\nN->C0:#->C0C0\nH0->C0:#->N\nC0C0->C0->C0\nC0C0->C0:#->N";
+        let (narrow, bytes) = (narrow.replace('#', &few.to_string()), random.u64(1..largest));
+        arrives(&system, &narrow, bytes, tuning, settings.clone());
+        let wide = format!("{sources}->C0:{many}->{destinations}");
+        arrives(&system, &wide, bytes.div_ceil(32), tuning, settings);
     }
     // Large enough for the loops that run through memory.
     let tuning = Tuning { offset: 3, ..Tuning::default() };
@@ -309,45 +299,4 @@ fn a_gpu_without_kernels_is_checked_on_the_host() {
     let mut system = gpu_host();
     system.gpus[0].runs_kernels = false;
     each_damage_is_named(&system, "C0->D0->G0");
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn any_size_offset_and_shape_arrives_on_the_gpu() {
-    let system = gpu_host();
-    let bulk = if system.gpus[0].bulk_copy { "G0->T0->G0\nC0->T0:#->G0\nG0->T0:#->P0" } else { "" };
-    let others = format!("C0->D0->G0M0\nG0->D0->H0\nH0->D0->G0\nG0->D0->G0\nM0->C0->M0\n{bulk}");
-    let kernels = "G0->G0->G0\nC0->G0:#->G0\nG0G0->G0->G0\nG0->G0->N\nG0P0M0->G0:#->G0C0\nG0C0->G0->N\n\
-                   G0->G0:#->G0 G0->G0->N G0G0->G0->C0";
-    for (case, (bytes, tuning, settings, mut random)) in odd_cases(40).enumerate() {
-        let blocks = random.u32(1..300).to_string();
-        let chunk_bytes = random.bool().then(|| random.u64(bytes / 300..=bytes).max(1));
-        arrives(
-            &system,
-            &others.replace('#', &blocks),
-            bytes,
-            Tuning { chunk_bytes, ..tuning },
-            settings.clone(),
-        );
-        let shaped = Tuning {
-            unroll: random.choice(Tuning::UNROLLS),
-            word_size: random.choice(Tuning::WORD_SIZES),
-            block_size: Some(64 * random.u32(1..=8)),
-            wave_order: random.choice(<WaveOrder as clap::ValueEnum>::value_variants()).copied(),
-            cache_hint: any_hint(&mut random),
-            single_launch: random.bool(),
-            ..tuning
-        };
-        let tuning = if case % 2 == 0 { shaped } else { tuning };
-        arrives(&system, &kernels.replace('#', &blocks), bytes, tuning, settings.clone());
-        let settings = if tuning.unroll.is_some() { brief() } else { settings };
-        arrives(&system, &format!("N->G0->G0\nN->G0:{blocks}->G0C0"), bytes, tuning, settings);
-    }
-    arrives(
-        &system,
-        "N->D0->G0\nN->D0->C0",
-        4100,
-        Tuning { offset: 12, ..Tuning::default() },
-        brief(),
-    );
 }

@@ -1,7 +1,5 @@
 //! Nodes with something wrong.
 
-use std::time::{Duration, Instant};
-
 use serde_json::{Value, json};
 
 use crate::rig::{Rig, Vendor};
@@ -95,11 +93,22 @@ fn a_kernel_that_never_returns_ends_the_run_at_the_timeout() {
         (Vendor::Amd, "check", "did not finish within"),
     ] {
         let rig = Rig::new(vendor).with(json!({ "hang": { "gpu": 1, "kernel": kernel } }));
-        crate::rig::library_folder();
-        let start = Instant::now();
         let test = measure(&rig, "--timeout 1s G1->G1->G1", 4);
-        assert!(test["reason"].as_str().unwrap().contains(words), "{test}");
-        assert!(start.elapsed() < Duration::from_secs(20), "it waited for the default timeout");
+        harness::assert_holds(test["reason"].as_str().unwrap(), &format!("{words} 1.00 s"));
+    }
+}
+
+#[test]
+fn a_kernel_that_never_returns_spares_the_other_tests_and_the_report() {
+    for rig in both_with(json!({ "hang": { "gpu": 1, "kernel": "copy" } })) {
+        let folder = tempfile::tempdir().unwrap();
+        let [tests, saved] = ["t.cfg", "r.json"].map(|name| folder.path().join(name));
+        std::fs::write(&tests, "G1->G1->G1\nG1->D1->G1\nG2->G2->G2\n").unwrap();
+        let files = format!("-f {} -o {}", tests.display(), saved.display());
+        rig.busmark(&format!("run --size 64K --iterations 1 --timeout 1s {files}")).exits(4);
+        let report = busmark::report::Report::open(saved).unwrap();
+        let statuses: Vec<_> = report.tests.iter().map(|test| test.status.name()).collect();
+        assert_eq!(statuses, ["error", "error", "pass"]);
     }
 }
 

@@ -4,6 +4,7 @@ mod failures;
 mod latency;
 mod memory;
 mod presets;
+mod properties;
 mod rig;
 mod strictness;
 mod transfers;

@@ -48,13 +48,15 @@ pub fn table(launch: &Launch) -> Result<Work> {
 pub fn bulk_copy(launch: &Launch) -> Result<Work> {
     let described = Move { sources: 1, destinations: 1, passes: 1, ..launch.argument(0) };
     let (tile, stages, grid): (u32, u32, _) = (launch.argument(1), launch.argument(2), launch.grid);
-    let fits = (2..=8).contains(&stages) && tile.saturating_mul(stages) <= grid.shared_bytes;
+    let fits = (1..=8).contains(&stages) && tile.saturating_mul(stages) <= grid.shared_bytes;
     require!(
         fits && tile > 0 && tile % 16 == 0,
         InvalidValue,
         "the ring does not fit shared memory"
     );
     require!(grid.blocks == described.blocks, InvalidValue, "the move is for another grid");
+    let one_tile_each = u64::from(grid.blocks) * u64::from(tile) >= described.end - described.begin;
+    require!(stages > 1 || one_tile_each, InvalidValue, "a second tile needs a second stage");
     let payload = described.begin..described.end;
     Ok(once(move |context| Ok(vec![carry(context, &described, grid, &[payload])?])))
 }

@@ -21,6 +21,8 @@ mod cli;
 mod compat;
 mod engine;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod integrity;
 mod interrupt;
 mod judge;

@@ -57,11 +57,11 @@ pub(in crate::ranks) struct Door {
     callers: RefCell<Vec<Caller>>,
 }
 
-struct Caller {
-    stream: TcpStream,
-    address: SocketAddr,
-    challenge: Vec<u8>,
-    answer: Vec<u8>,
+pub(super) struct Caller {
+    pub stream: TcpStream,
+    pub address: SocketAddr,
+    pub challenge: Vec<u8>,
+    pub answer: Vec<u8>,
 }
 
 impl Door {
@@ -114,7 +114,7 @@ impl Door {
 
 impl Caller {
     /// Whether it has proved itself by now; or why it never will.
-    fn hear(&mut self, key: &str) -> Result<bool, &'static str> {
+    pub(super) fn hear(&mut self, key: &str) -> Result<bool, &'static str> {
         let mut bytes = [0; ANSWER_BYTES];
         match self.stream.read(&mut bytes[self.answer.len()..]) {
             Ok(count @ 1..) => self.answer.extend(&bytes[self.answer.len()..][..count]),
@@ -145,7 +145,17 @@ pub(in crate::ranks) fn call(
     deadline: Instant,
     watch: Watch,
 ) -> Result<TcpStream> {
-    let mut stream = dial(address, deadline, watch)?;
+    introduce(dial(address, deadline, watch)?, address, key, deadline, watch)
+}
+
+/// The caller's half of the greeting.
+pub(super) fn introduce(
+    mut stream: TcpStream,
+    address: &str,
+    key: &str,
+    deadline: Instant,
+    watch: Watch,
+) -> Result<TcpStream> {
     let failed = |why: &str| Error::failed(format!("the listener at {address} {why}"));
     let hear = |mut stream: &TcpStream, length: usize| {
         let (mut bytes, mut heard) = (vec![0; length], 0);

@@ -1,6 +1,8 @@
 //! Ranks joined by TCP: each has one connection, to rank 0.
 
 mod door;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod offspring;
 mod socket;
 

@@ -73,8 +73,11 @@ fn find_rank_5(process: u32) -> Option<u32> {
 }
 
 fn loses_a_rank(mpi: Mpi) {
+    let file = tempfile::Builder::new().suffix(".json").tempfile().unwrap();
+    let arguments = format!("{ENDLESS} -o {}", file.path().display());
     let after = |signal| {
-        let launcher = harness::start(&mut mpi.launch_any(8, &[], ENDLESS));
+        std::fs::write(&file, "").unwrap();
+        let launcher = harness::start(&mut mpi.launch_any(8, &[], &arguments));
         let victim = eventually("rank 5 starts", || find_rank_5(launcher.id()));
         wait_until_measuring(victim);
         // SAFETY: a signal to a descendant of our own child.
@@ -86,6 +89,8 @@ fn loses_a_rank(mpi: Mpi) {
     assert_eq!(frozen.json()["tests"][0]["status"], "error");
     // The launcher ends the others itself.
     assert_ne!(after(libc::SIGKILL).status, Some(0));
+    let saved: serde_json::Value = serde_json::from_str(&read_to_string(&file).unwrap()).unwrap();
+    assert!(saved["status"] == "error" || saved["status"] == "interrupted", "{saved}");
 }
 
 fn open_mpi_loses_a_rank() {

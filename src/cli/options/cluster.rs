@@ -1,6 +1,6 @@
 //! How a command that measures transfers runs on several ranks.
 
-use super::destinations::Destinations;
+use super::destinations::{Destinations, Drafts};
 use super::{CommonOptions, GpuOptions, MeasureOptions};
 use crate::backends::verbs;
 use crate::cli::output::OutputOptions;
@@ -86,7 +86,11 @@ impl ClusterRun<'_> {
             let system = ranks.agree(self.gpus.discover_with(self.nics))?;
             let destinations =
                 ranks.agree(Destinations::open(self.output, &system.host, &ranks))?;
+            let drafts = Drafts::new(self.output, &system.host).of_all_ranks();
             let mut session = ClusterSession::plan(self.intent(), system, &ranks)?;
+            if ranks.mpi().is_some() && ranks.rank() == 0 {
+                session.save_draft = Some(Box::new(move |report| drafts.save(report)));
+            }
             raised.mention(&mut session.report);
             destinations.deliver(run(&session)?, &ranks)
         };

@@ -1,19 +1,19 @@
 //! Which rank writes which outputs.
 
+use std::cell::Cell;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use crate::cli::output::{OutputOptions, Outputs};
 use crate::error::Result;
 use crate::ranks::Ranks;
-use crate::report::Status;
+use crate::report::{Report, Status};
 use crate::runner::cluster::Reports;
+
+const DRAFT_INTERVAL: Duration = Duration::from_secs(1);
 
 fn is_by_host(path: &Path) -> bool {
     path.to_string_lossy().contains("{host}")
-}
-
-fn is_first_on_its_host(ranks: &Ranks) -> bool {
-    !(0..ranks.rank()).any(|rank| ranks.shares_host_with(rank))
 }
 
 /// Opens the files that `keep` holds for, and standard output if `is_shown`.
@@ -37,8 +37,41 @@ pub(in crate::cli) fn open_outputs(
     host: &str,
     ranks: &Ranks,
 ) -> Result<Outputs> {
-    let (is_watched, is_first) = (ranks.has_own_terminal(), is_first_on_its_host(ranks));
+    let (is_watched, is_first) = (ranks.has_own_terminal(), ranks.place_on_host() == 0);
     open_some(options, host, is_watched, |path| is_watched || is_first && is_by_host(path))
+}
+
+/// Keeps the files fresh, since some launchers kill the survivors of a dead rank outright.
+pub(in crate::cli) struct Drafts {
+    options: OutputOptions,
+    host: String,
+    due: Cell<Instant>,
+}
+
+impl Drafts {
+    pub(in crate::cli) fn new(options: &OutputOptions, host: &str) -> Self {
+        Self { options: options.clone(), host: host.into(), due: Instant::now().into() }
+    }
+
+    /// For the report of all ranks, which no `{host}` file gets.
+    pub(super) fn of_all_ranks(mut self) -> Self {
+        self.options.outputs.retain(|path| !is_by_host(path));
+        self
+    }
+
+    pub(in crate::cli) fn save(&self, report: &dyn Fn() -> Report) {
+        let start = Instant::now();
+        if start < self.due.get() || self.options.outputs.is_empty() {
+            return;
+        }
+        // A pipe or a device cannot take back a draft.
+        let is_replaceable = |path: &Path| !path.exists() || path.is_file();
+        if let Ok(files) = open_some(&self.options, &self.host, false, is_replaceable) {
+            files.deliver(report());
+        }
+        // However long the report grows, drafts take no more than a tenth of the run.
+        self.due.set(Instant::now() + DRAFT_INTERVAL.max(9 * start.elapsed()));
+    }
 }
 
 /// Where a rank's own report goes, and where that of all ranks.
@@ -52,7 +85,7 @@ impl Destinations {
     pub(super) fn open(options: &OutputOptions, host: &str, ranks: &Ranks) -> Result<Self> {
         let is_watched = ranks.rank() != 0 && ranks.has_own_terminal();
         let is_own =
-            |path: &Path| if is_by_host(path) { is_first_on_its_host(ranks) } else { is_watched };
+            |path: &Path| if is_by_host(path) { ranks.place_on_host() == 0 } else { is_watched };
         let whole = || open_some(options, host, true, |path| !is_by_host(path));
         Ok(Self {
             own: open_some(options, host, is_watched, is_own)?,

@@ -9,7 +9,7 @@ mod survey;
 mod tuning;
 
 pub(super) use cluster::{ClusterRun, has_company};
-pub(super) use destinations::open_outputs;
+pub(super) use destinations::{Drafts, open_outputs};
 pub(super) use gpus::GpuOptions;
 pub(super) use measure::MeasureOptions;
 pub(super) use survey::SurveyOptions;

@@ -1,16 +1,13 @@
 //! Which rank writes the report where, and how it survives a launcher that kills.
 
-use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use crate::cli::options::Drafts;
 use crate::cli::output::{OutputOptions, Outputs};
-use crate::error::{Error, Result};
-use crate::ranks::Ranks;
+use crate::error::Error;
 use crate::report::{Report, Status};
 use crate::runner::pipe::Journal;
-
-const DRAFT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The measuring thread and the watchdog share this, and only the first to come delivers.
 pub(super) struct Delivery {
@@ -24,28 +21,7 @@ pub(super) struct Delivery {
 struct State {
     outputs: Option<Outputs>,
     delivered: Option<Status>,
-    last_draft: Option<Instant>,
-}
-
-/// A rank without a terminal of its own writes only its host's files, if it is the first there.
-pub(super) fn open_outputs(options: &OutputOptions, host: &str, ranks: &Ranks) -> Result<Outputs> {
-    if ranks.has_own_terminal() {
-        return options.open(host);
-    }
-    let is_first = ranks.place_on_host() == 0;
-    open_files(options, host, |path| is_first && path.to_string_lossy().contains("{host}"))
-}
-
-fn open_files(
-    options: &OutputOptions,
-    host: &str,
-    keep: impl Fn(&PathBuf) -> bool,
-) -> Result<Outputs> {
-    let mut options = options.clone();
-    options.outputs.retain(keep);
-    let mut outputs = options.open(host)?;
-    outputs.standard_output = None;
-    Ok(outputs)
+    drafts: Drafts,
 }
 
 impl Delivery {
@@ -55,7 +31,8 @@ impl Delivery {
         outputs: Outputs,
         journal: Journal,
     ) -> Self {
-        let state = Mutex::new(State { outputs: Some(outputs), delivered: None, last_draft: None });
+        let drafts = Drafts::new(options, host);
+        let state = Mutex::new(State { outputs: Some(outputs), delivered: None, drafts });
         Self {
             options: options.clone(),
             host: host.into(),
@@ -80,20 +57,11 @@ impl Delivery {
         state.delivered.unwrap_or(Status::Error)
     }
 
-    /// Keeps the files fresh, since some launchers kill the survivors of a dead rank outright.
     pub(super) fn save_draft(&self) {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_due = state.last_draft.is_none_or(|last| last.elapsed() >= DRAFT_INTERVAL);
-        if !is_due || state.delivered.is_some() || self.options.outputs.is_empty() {
-            return;
+        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let why = "the run was killed at or after this size, as a launcher does when a rank dies";
+        if state.delivered.is_none() {
+            state.drafts.save(&|| self.report(Some(&Error::failed(why))));
         }
-        // A pipe or a device cannot take back a draft.
-        let is_replaceable = |path: &PathBuf| !path.exists() || path.is_file();
-        if let Ok(files) = open_files(&self.options, &self.host, is_replaceable) {
-            let why =
-                "the run was killed at or after this size, as a launcher does when a rank dies";
-            files.deliver(self.report(Some(&Error::failed(why))));
-        }
-        state.last_draft = Some(Instant::now());
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use self::delivery::Delivery;
 use self::options::MessageOptions;
-use super::options::MeasureOptions;
+use super::options::{MeasureOptions, open_outputs};
 use super::output::{OutputOptions, Outputs};
 use super::progress::Progress;
 use crate::engine::Settings;
@@ -74,7 +74,7 @@ impl Arguments {
     ) -> Result<Status> {
         let journal = session.convene(ranks)?;
         let host = session.host();
-        let outputs = outputs.map_or_else(|| delivery::open_outputs(&self.output, host, ranks), Ok);
+        let outputs = outputs.map_or_else(|| open_outputs(&self.output, host, ranks), Ok);
         let delivery =
             Arc::new(Delivery::new(&self.output, host, ranks.agree(outputs)?, journal.clone()));
         if self.measure.dry_run {

@@ -16,7 +16,7 @@ pub(super) struct Figure {
     spread: Option<Spread>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Figures(BTreeMap<(usize, usize, usize), Figure>);
 
 /// The planned cells that each test feeds, with their tables.

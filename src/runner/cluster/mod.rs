@@ -33,7 +33,11 @@ pub(crate) struct ClusterSession {
     pub sizes: SizeRange,
     /// What is known before measuring.
     pub report: Report,
+    pub save_draft: Option<SaveDraft>,
 }
+
+/// Is offered the report of all ranks before each test, as it would be if they were killed in it.
+pub(crate) type SaveDraft = Box<dyn Fn(&dyn Fn() -> Report)>;
 
 /// What a run came to.
 pub(crate) struct Reports {
@@ -46,7 +50,7 @@ pub(crate) struct Reports {
 }
 
 /// The results so far, on the way to a report.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Results {
     tests: Vec<Test>,
     figures: Figures,
@@ -79,6 +83,7 @@ impl ClusterSession {
     pub(crate) fn run_on(&self, provider: &dyn Provider, progress: Progress) -> Reports {
         let (mut collector, shares) = (self.collector(provider), &self.part.shares);
         let ending = shares.iter().enumerate().try_for_each(|(done, share)| {
+            self.save_draft.iter().for_each(|save| save(&|| collector.draft(&shares[done..])));
             let mut step =
                 |part| progress(&share.test.name, (done as f64 + part) / shares.len() as f64);
             step(0.0);
@@ -89,6 +94,16 @@ impl ClusterSession {
             collector.whole.tests.push(share.test.listing());
         }
         collector.close(ending.err())
+    }
+
+    fn conclude(&self, Results { tests, figures }: Results, ended: Status) -> Report {
+        let mut report = Report { tests, status: ended, ..self.report.clone() };
+        if let Some(preset) = &mut report.preset {
+            preset.tables = self.part.layout.tables.clone();
+            figures.fill(&mut preset.tables, &self.part.layout.commands);
+        }
+        report.settle_status();
+        report
     }
 
     pub(crate) fn collector<'a>(&'a self, provider: &'a dyn Provider) -> Collector<'a> {
@@ -153,18 +168,19 @@ impl Collector<'_> {
         outcome
     }
 
+    fn draft(&self, remaining: &[Share]) -> Report {
+        let (mut results, next) = (self.whole.clone(), self.whole.tests.len());
+        results.tests.extend(remaining.iter().map(|share| share.test.listing()));
+        let why = "the run was killed at or after this test, as a launcher does when a rank dies";
+        (results.tests[next].status, results.tests[next].reason) =
+            (Status::Error, Some(why.into()));
+        self.session.conclude(results, Status::Error)
+    }
+
     pub(crate) fn close(self, ending: Option<Error>) -> Reports {
-        let ClusterSession { ranks, part, report, .. } = self.session;
+        let ranks = &self.session.ranks;
         let ended = ending.as_ref().map_or(Status::Skipped, status_of);
-        let conclude = |Results { tests, figures }| {
-            let mut report = Report { tests, status: ended, ..report.clone() };
-            if let Some(preset) = &mut report.preset {
-                preset.tables = part.layout.tables.clone();
-                figures.fill(&mut preset.tables, &part.layout.commands);
-            }
-            report.settle_status();
-            report
-        };
+        let conclude = |results| self.session.conclude(results, ended);
         let whole = (ranks.rank() == 0).then(|| {
             let mut whole = conclude(self.whole);
             for (rank, status) in whole.ranks.iter_mut().zip(self.statuses) {

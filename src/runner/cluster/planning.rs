@@ -177,6 +177,7 @@ impl ClusterSession {
             part,
             sizes,
             report,
+            save_draft: None,
         })
     }
 }

@@ -67,13 +67,13 @@ impl Arguments {
                 "-f - reaches only rank 0: name a file that all ranks can read",
             ));
         }
-        let script = self.script()?;
+        let settings = self.measure.settings(Settings::default());
+        let script = self.script().map_err(|error| self.ranks.refuse(error, settings.timeout))?;
         if self.size.is_some() && !script.uses_default_size() {
             return Err(Error::input(
                 "--size would have no effect: every transfer has a size of its own",
             ));
         }
-        let settings = self.measure.settings(Settings::default());
         let size = Size::given_or(self.size, script::DEFAULT_BYTES);
         let Self { gpus, nics, measure, ranks, output, .. } = &self;
         let (command, tuning) = ("run", self.tuning.tuning());

@@ -90,6 +90,11 @@ impl RankOptions {
         Ranks::meet(star.rank, star.size, Network::Tcp(star), timeout)
     }
 
+    /// Stops a launcher's other ranks too, whose first step must be to [`Ranks::agree`].
+    pub(crate) fn refuse(&self, error: Error, timeout: Duration) -> Error {
+        self.join_with::<()>(Err(error.clone()), 1, timeout).err().unwrap_or(error)
+    }
+
     /// As [`Self::join`], unless planning has failed. A launcher's ranks meet even then, so that
     /// they stop together and print the error once.
     pub(crate) fn join_with<T>(

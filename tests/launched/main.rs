@@ -124,6 +124,7 @@ fn transferbench_prints_on_the_first_rank_only() {
 fn bad_input_is_told_once_for_all_ranks() {
     for (arguments, status, words) in [
         ("as NPmpi --burst", 2, "--burst is not supported"),
+        ("run -f absent.cfg", 2, "absent.cfg"),
         ("run C77->C0->N", 2, "there is no NUMA node 77"),
         ("as transferbench a2a_n", 2, "runs on one rank"),
     ] {

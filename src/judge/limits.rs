@@ -4,11 +4,10 @@ use crate::plan::{Location, MemoryKind, NicEnd, Transfer};
 use crate::report::Limit;
 use crate::system::System;
 
-/// The line rate of the NIC's fastest active port.
+/// The line rate of the port that is used: the NIC's first active one.
 fn port_rate(end: NicEnd, system: &System) -> Option<Limit> {
     let nic = system.nics.get(end.nic(system)? as usize)?;
-    let active = nic.ports.iter().filter(|port| port.is_active());
-    let gbit_per_s = active.filter_map(|port| port.gbit_per_s).reduce(f64::max)?;
+    let gbit_per_s = nic.ports.iter().find(|port| port.is_active())?.gbit_per_s?;
     let basis = format!("port of {}: {gbit_per_s} Gb/s / 8", nic.name);
     Some(Limit { gb_per_s: gbit_per_s / 8.0, basis })
 }

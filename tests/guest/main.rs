@@ -1,8 +1,8 @@
 //! Tests on a real kernel, in a QEMU guest. They are ignored until `cargo xtask guest --prepare`.
 
-mod guest;
 mod topology;
 
+use harness::guest;
 use libtest_mimic::Arguments;
 
 fn main() {

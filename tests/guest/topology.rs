@@ -2,15 +2,14 @@
 
 use std::sync::LazyLock;
 
+use harness::guest::Boot;
 use harness::{busmark, run};
 use serde_json::json;
 
-use crate::guest::Boot;
-
 pub const TESTS: &[(&str, fn())] = &[
-    ("iommu_translating", || TRANSLATING.finds("doctor", "iommu", "warn", "translating")),
-    ("iommu_pass_through", || PASS_THROUGH.finds("doctor", "iommu", "pass", "pass-through")),
-    ("iommu_off", || OFF.finds("doctor", "iommu", "pass", "is off")),
+    ("iommu_translating", || finds(&TRANSLATING, "doctor", "iommu", "warn", "translating")),
+    ("iommu_pass_through", || finds(&PASS_THROUGH, "doctor", "iommu", "pass", "pass-through")),
+    ("iommu_off", || finds(&OFF, "doctor", "iommu", "pass", "is off")),
     ("the_script_turns_acs_off_and_on_again", the_script_turns_acs_off_and_on_again),
     (
         "a_downgraded_link_fails_and_a_narrow_one_passes",
@@ -18,7 +17,7 @@ pub const TESTS: &[(&str, fn())] = &[
     ),
     ("an_ordinary_user_cannot_read_registers", an_ordinary_user_cannot_read_registers),
     ("a_virtual_machine_keeps_its_acs", || {
-        PASS_THROUGH.finds("doctor", "acs", "n/a", "virtual machine")
+        finds(&PASS_THROUGH, "doctor", "acs", "n/a", "virtual machine")
     }),
     ("topo_shows_nodes_tree_and_soft_roce", topo_shows_nodes_tree_and_soft_roce),
     ("a_capture_reproduces_the_guest", a_capture_reproduces_the_guest),
@@ -49,7 +48,8 @@ static TRANSLATING: LazyLock<Boot> = LazyLock::new(|| {
         $doctor --script > fix.sh
         sh fix.sh apply; record applied $doctor --format json
         sh fix.sh undo; record undone $doctor --format json"#;
-    Boot::run(&[&["--bare-metal"][..], &DOWNGRADED].concat(), &format!("{DOCTOR}{job}"))
+    let options = [&["--bare-metal"][..], &DOWNGRADED].concat();
+    Boot::run("iommu-translating", &options, &[], &format!("{DOCTOR}{job}"))
 });
 
 static PASS_THROUGH: LazyLock<Boot> = LazyLock::new(|| {
@@ -57,37 +57,48 @@ static PASS_THROUGH: LazyLock<Boot> = LazyLock::new(|| {
         record topo busmark topo
         record system busmark topo --format json
         record run busmark run 'C0->C0->C1' 'H1->C1->H0' --size 4M --iterations 1 --format json";
-    Boot::run(&["--kernel-options", "intel_iommu=on iommu=pt"], &format!("{DOCTOR}{job}"))
+    let options = ["--kernel-options", "intel_iommu=on iommu=pt"];
+    Boot::run("iommu-pass-through", &options, &[], &format!("{DOCTOR}{job}"))
 });
 
 static OFF: LazyLock<Boot> = LazyLock::new(|| {
-    Boot::run(
-        &["--bare-metal", "--kernel-options", "intel_iommu=off"],
-        &format!("{DOCTOR}\nexit 7"),
-    )
+    let options = ["--bare-metal", "--kernel-options", "intel_iommu=off"];
+    Boot::run("iommu-off", &options, &[], &format!("{DOCTOR}\nexit 7"))
 });
 
+/// Expects this status and these words in the finding of a recorded `doctor --format json`.
+#[track_caller]
+fn finds(boot: &Boot, name: &str, rule: &str, status: &str, words: &str) {
+    let report = boot.recorded(name).json();
+    let finding =
+        report["findings"].as_array().unwrap().iter().find(|f| f["rule"] == rule).unwrap();
+    assert!(
+        finding["status"] == status && finding["evidence"].as_str().unwrap().contains(words),
+        "{finding}"
+    );
+}
+
 fn the_script_turns_acs_off_and_on_again() {
-    TRANSLATING.finds("doctor", "acs", "warn", "0000:80:00.0: ACS control is 0x001d");
-    TRANSLATING.finds("applied", "acs", "pass", "none of the 3 bridges");
-    TRANSLATING.finds("applied", "numa-balancing", "pass", "is 0");
-    TRANSLATING.finds("undone", "acs", "warn", "0x001d");
-    TRANSLATING.finds("undone", "numa-balancing", "warn", "is 1");
+    finds(&TRANSLATING, "doctor", "acs", "warn", "0000:80:00.0: ACS control is 0x001d");
+    finds(&TRANSLATING, "applied", "acs", "pass", "none of the 3 bridges");
+    finds(&TRANSLATING, "applied", "numa-balancing", "pass", "is 0");
+    finds(&TRANSLATING, "undone", "acs", "warn", "0x001d");
+    finds(&TRANSLATING, "undone", "numa-balancing", "warn", "is 1");
 }
 
 fn a_downgraded_link_fails_and_a_narrow_one_passes() {
     TRANSLATING.recorded("downgraded").exits(1);
-    TRANSLATING.finds("downgraded", "pcie-width", "fail", "above 0000:01:00.0 runs at x1 of x16");
-    TRANSLATING.finds("downgraded", "pcie-speed", "unknown", "2.5 of 16 GT/s");
+    finds(&TRANSLATING, "downgraded", "pcie-width", "fail", "above 0000:01:00.0 runs at x1 of x16");
+    finds(&TRANSLATING, "downgraded", "pcie-speed", "unknown", "2.5 of 16 GT/s");
     // The root port can do x16, but the switch below it only x1.
-    TRANSLATING.finds("narrow", "pcie-width", "pass", "x1");
+    finds(&TRANSLATING, "narrow", "pcie-width", "pass", "x1");
 }
 
 fn an_ordinary_user_cannot_read_registers() {
-    TRANSLATING.finds("user", "acs", "unknown", "root");
-    TRANSLATING.finds("user", "iommu", "warn", "translating");
-    TRANSLATING.finds("user", "memlock", "warn", "8");
-    TRANSLATING.finds("user", "roce", "warn", "1500");
+    finds(&TRANSLATING, "user", "acs", "unknown", "root");
+    finds(&TRANSLATING, "user", "iommu", "warn", "translating");
+    finds(&TRANSLATING, "user", "memlock", "warn", "8");
+    finds(&TRANSLATING, "user", "roce", "warn", "1500");
 }
 
 fn topo_shows_nodes_tree_and_soft_roce() {

@@ -1,5 +1,9 @@
 //! What can stop a command, sorted by whose problem it is.
 
+use crate::report::Status;
+
+const BAD_INPUT: u8 = 2;
+
 /// Why something could not be done.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -24,6 +28,15 @@ impl Error {
 
     pub(crate) fn failed(message: impl Into<String>) -> Self {
         Self::Failed(message.into())
+    }
+
+    /// The status of a run that it cut short.
+    pub(crate) fn status(&self) -> Status {
+        if *self == Self::Interrupted { Status::Interrupted } else { Status::Error }
+    }
+
+    pub(crate) fn exit_status(&self) -> u8 {
+        if matches!(self, Self::Input(_)) { BAD_INPUT } else { self.status().exit_status() }
     }
 
     /// Says where the error arose, keeping its kind.

@@ -25,8 +25,6 @@ use clap::{Parser, Subcommand};
 use crate::error::{Error, Result};
 use crate::report::Status;
 
-const BAD_INPUT: u8 = 2;
-
 /// Measures, verifies and explains the data paths of a GPU node or cluster.
 #[derive(Parser)]
 #[command(
@@ -98,16 +96,7 @@ pub fn main() -> ExitCode {
 }
 
 pub(crate) fn exit_status(result: Result<Status>) -> u8 {
-    let error = match result {
-        Ok(status) => return status.exit_status(),
-        Err(error) => error,
-    };
-    complain(&error);
-    match error {
-        Error::Input(_) => BAD_INPUT,
-        Error::Failed(_) => Status::Error.exit_status(),
-        Error::Interrupted => Status::Interrupted.exit_status(),
-    }
+    result.inspect_err(complain).map_or_else(|error| error.exit_status(), Status::exit_status)
 }
 
 /// Unlike `eprintln!`, this survives a closed standard error.

@@ -179,12 +179,7 @@ fn announce(outcome: &Result<Status>) {
 }
 
 fn exit_status(outcome: &Result<Status>) -> c_int {
-    c_int::from(match outcome {
-        Ok(status) => status.exit_status(),
-        Err(Error::Input(_)) => 2,
-        Err(Error::Failed(_)) => Status::Error.exit_status(),
-        Err(Error::Interrupted) => Status::Interrupted.exit_status(),
-    })
+    outcome.as_ref().map_or_else(Error::exit_status, |status| status.exit_status()).into()
 }
 
 /// Ends every rank. One that has no report to give lets the one that has go first.

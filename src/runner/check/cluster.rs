@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::NodeCheck;
 use crate::engine::{Length, Settings};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::judge::check::{among_nodes, by_itself};
 use crate::plan::check::{Path, Subject};
 use crate::plan::pipe::Plan;
@@ -26,9 +26,7 @@ pub(crate) fn run(check: &NodeCheck, ranks: &Ranks, progress: Progress) -> (Repo
     let mut report = check.list();
     let outcome = run_into(&mut report, check, ranks, progress);
     if let Err(error) = &outcome {
-        let is_signal = *error == Error::Interrupted;
-        report.status =
-            report.status.worse(if is_signal { Status::Interrupted } else { Status::Error });
+        report.status = report.status.worse(error.status());
         report.notes.push(Note::new("cut-short", error.to_string()));
     }
     (report, outcome)

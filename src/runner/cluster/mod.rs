@@ -179,7 +179,7 @@ impl Collector<'_> {
 
     pub(crate) fn close(self, ending: Option<Error>) -> Reports {
         let ranks = &self.session.ranks;
-        let ended = ending.as_ref().map_or(Status::Skipped, status_of);
+        let ended = ending.as_ref().map_or(Status::Skipped, Error::status);
         let conclude = |results| self.session.conclude(results, ended);
         let whole = (ranks.rank() == 0).then(|| {
             let mut whole = conclude(self.whole);
@@ -197,14 +197,10 @@ impl Collector<'_> {
     }
 }
 
-fn status_of(error: &Error) -> Status {
-    if *error == Error::Interrupted { Status::Interrupted } else { Status::Error }
-}
-
 /// Rank 0's own result, in the place of a test whose other results never came.
 fn without_the_others(own: &Test, error: &Error) -> Test {
     let mut test = Test { aggregate_gb_per_s: None, span_seconds: None, ..own.clone() };
-    test.status = test.status.worse(status_of(error));
+    test.status = test.status.worse(error.status());
     test.reason = test.reason.or((*error != Error::Interrupted).then(|| error.to_string()));
     test.notes.push(Note::new("one-rank", "only rank 0's transfers are known"));
     test

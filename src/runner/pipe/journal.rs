@@ -32,7 +32,7 @@ impl Journal {
             {
                 cut_short(next, error);
             }
-            report.status = status_of(error);
+            report.status = error.status();
         }
         report.settle_status();
         let plan = Plan::default();
@@ -43,13 +43,9 @@ impl Journal {
     }
 }
 
-fn status_of(error: &Error) -> Status {
-    if *error == Error::Interrupted { Status::Interrupted } else { Status::Error }
-}
-
 /// The other ranks' checks of it are unknown, so it keeps no rate.
 pub(super) fn cut_short(test: &mut Test, error: &Error) {
-    test.status = if test.status == Status::Corrupt { test.status } else { status_of(error) };
+    test.status = if test.status == Status::Corrupt { test.status } else { error.status() };
     (test.reason, test.aggregate_gb_per_s) = (Some(error.to_string()), None);
     test.transfers.iter_mut().for_each(|transfer| transfer.gb_per_s = None);
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{MpiLibrary, Status};
+use super::Status;
 
 /// How the ranks of a run were arranged.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -14,9 +14,6 @@ pub struct Cluster {
     pub hosts: u32,
     /// Whether every rank ran the same tests within itself. A table's figures are then means.
     pub replicated: bool,
-    /// The library that joined the ranks, unless they met over TCP.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub mpi: Option<MpiLibrary>,
 }
 
 /// A test as all its ranks saw it.

@@ -93,6 +93,9 @@ pub struct Report {
     /// With several ranks: each one, with its own status.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ranks: Vec<Rank>,
+    /// The MPI library that joined the ranks, if one did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mpi: Option<MpiLibrary>,
     /// For `pipe`: what each transport came to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pipe: Option<Pipe>,
@@ -125,12 +128,6 @@ impl Report {
         let listed = || self.tests.iter().map(Test::checked_bytes).fold(0, u64::saturating_add);
         let of_check = self.check.as_ref().map(|check| check.checked_bytes);
         totals.map(|totals| totals.checked_bytes).or(of_check).unwrap_or_else(listed)
-    }
-
-    /// The MPI library that joined the ranks, if one did.
-    pub(crate) fn mpi(&self) -> Option<&MpiLibrary> {
-        let of_cluster = self.cluster.as_ref().and_then(|cluster| cluster.mpi.as_ref());
-        of_cluster.or(self.pipe.as_ref().and_then(|pipe| pipe.mpi.as_ref()))
     }
 
     /// Lowers `status` to the worst of the tests and findings.

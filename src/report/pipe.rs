@@ -5,16 +5,13 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{FaultKind, MpiLibrary, Percentiles, Status};
+use super::{FaultKind, Percentiles, Status};
 
 /// What a run of `pipe` came to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Pipe {
-    /// The MPI that joined the ranks, if one did.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub mpi: Option<MpiLibrary>,
     /// Each transport's curve, summed up.
     pub transports: Vec<TransportSummary>,
 }

@@ -67,7 +67,7 @@ fn eight_ranks_over_tcp() {
 fn eight_ranks_under(mpi: Mpi, abi: &str) {
     let report = run(&mut mpi.launch_any(8, &[], &copies())).exits(0).json();
     assert_eight_copied(&report);
-    assert_eq!(report["cluster"]["mpi"]["abi"], abi);
+    assert_eq!(report["mpi"]["abi"], abi);
 }
 
 fn eight_ranks_under_open_mpi() {

@@ -27,7 +27,7 @@ fn carries_every_transport(mpi: Mpi) {
     let arguments = "--format json --transport mpi,tcp,shm --size 384K --iterations 2 --repeats 2";
     let report = passes(&mut mpi.launch(2, &[], arguments));
     assert_eq!(transfers(&report).filter(|transfer| transfer["gb_per_s"].is_f64()).count(), 9);
-    let library = &report["pipe"]["mpi"];
+    let library = &report["mpi"];
     assert_eq!(library["abi"], if mpi == Mpi::Mpich { "mpich" } else { "openmpi" });
     assert_eq!(library["settings"]["UCX_TLS"], "self,sm");
     assert_eq!(library["settings"]["OMPI_MCA_pml"] == "ucx", mpi == Mpi::OpenWithUcx);

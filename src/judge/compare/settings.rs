@@ -44,7 +44,7 @@ struct Walk<'a> {
 pub(super) fn of(report: &Report) -> Vec<(String, String)> {
     let mut walk = Walk { report, settings: vec![("busmark".into(), report.version.clone())] };
     walk.visit("", &serde_json::to_value(&report.system).unwrap_or_default());
-    let mpi = report.mpi();
+    let mpi = report.mpi.as_ref();
     walk.visit("MPI", &serde_json::to_value(mpi).unwrap_or_default());
     let options = report.options.iter().filter(|(flag, _)| !VIEW_FLAGS.contains(&flag.as_str()));
     walk.settings.extend(options.map(|(flag, value)| (format!("--{flag}"), value.clone())));

@@ -20,7 +20,7 @@ impl<'a> Rerun<'a> {
         bytes: u64,
         defaults: &BTreeMap<String, String>,
     ) -> Self {
-        let mpi = report.mpi();
+        let mpi = report.mpi.as_ref();
         let mut flags = report.options.clone();
         flags.retain(|flag, value| defaults.get(flag) != Some(value));
         flags.extend(report.seed.map(|seed| ("seed".into(), seed.to_string())));

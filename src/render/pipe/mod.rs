@@ -60,7 +60,7 @@ fn heading(report: &Report) -> Vec<String> {
             format!("ranks: {}; clock resolution {}", hosts.join(", "), format_seconds(clock));
         lines.extend(words::paragraph(0, &text));
     }
-    if let Some(mpi) = report.mpi() {
+    if let Some(mpi) = &report.mpi {
         lines.extend(words::paragraph(0, &format!("MPI: {}, from {}", mpi.version, mpi.path)));
     }
     lines

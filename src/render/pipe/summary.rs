@@ -52,7 +52,7 @@ fn corruption(report: &Report, found: &Corruption) -> Vec<String> {
             clean => format!("clean transports: {}", clean.join(", ")),
         },
     ];
-    if let Some(mpi) = report.mpi() {
+    if let Some(mpi) = &report.mpi {
         let settings: Vec<_> =
             mpi.settings.iter().map(|(name, value)| format!("{name}={value}")).collect();
         let settings = if settings.is_empty() { "the defaults".into() } else { settings.join(" ") };

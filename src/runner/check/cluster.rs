@@ -147,6 +147,6 @@ fn messages(
     let totals = report.check.get_or_insert_default();
     totals.checked_bytes += ladder.tests.iter().map(Test::checked_bytes).sum::<u64>();
     report.tests.extend(ladder.tests);
-    report.pipe = ladder.pipe;
+    (report.pipe, report.mpi) = (ladder.pipe, ladder.mpi);
     Ok((path, outcome))
 }

@@ -167,8 +167,8 @@ impl ClusterSession {
             hosts: first_ranks.iter().enumerate().filter(|&(rank, &first)| rank == first).count()
                 as u32,
             replicated: part.replicated,
-            mpi: ranks.mpi().map(|mpi| mpi.description.clone()),
         });
+        report.mpi = ranks.mpi().map(|mpi| mpi.description.clone());
         Ok(Self {
             ranks: ranks.clone(),
             systems,

@@ -59,7 +59,7 @@ impl Session {
             options,
             notes: super::weaknesses(&self.settings),
             tests: self.plan.listing(ranks),
-            pipe: Some(Pipe { mpi: None, transports }),
+            pipe: Some(Pipe { transports }),
             ..Report::new("pipe", self.hardware.system.clone())
         }
     }
@@ -85,7 +85,7 @@ impl Session {
         let mut report = self.list(ranks.size());
         report.arguments = std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
         report.ranks = (0..).zip(ranks.members()).map(|(rank, one)| one.listing(rank)).collect();
-        report.pipe.get_or_insert_default().mpi = ranks.mpi().map(|mpi| mpi.description.clone());
+        report.mpi = ranks.mpi().map(|mpi| mpi.description.clone());
         Ok(Journal::new(report))
     }
 

@@ -120,3 +120,16 @@ fn a_driver_that_fails_to_start_is_the_reason_for_having_no_gpu() {
         rig.busmark("run --gpus 0 G0->D0->G0").is_refused_with(&reason);
     }
 }
+
+#[test]
+fn only_a_test_that_needs_too_many_peers_at_once_fails() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let tests = ["G0->G0->G1G2", "G0->G0->G3", "G0->G0->G1G2G3", "G4->G0->G5"];
+    std::fs::write(&file, tests.join("\n")).unwrap();
+    for rig in both_with(json!({ "most_peers": 2 })) {
+        let command = format!("run -f {} --size 4K --format json", file.path().display());
+        let report = rig.busmark(&command).exits(4).json();
+        let statuses = [0, 1, 2, 3].map(|test| &report["tests"][test]["status"]);
+        assert_eq!(statuses, ["pass", "pass", "error", "pass"]);
+    }
+}

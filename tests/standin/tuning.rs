@@ -18,10 +18,9 @@ fn a_cu_mask_holds_a_kernel_to_its_units() {
 }
 
 #[test]
-fn write_combined_memory_is_moved_and_checked() {
-    for rig in Rig::both() {
-        assert_verified(&measure(&rig, "W0->D0->G0 G1->G1->W0", 0));
-    }
+fn write_combined_memory_is_moved_and_checked_where_the_runtime_has_it() {
+    assert_verified(&measure(&Rig::new(Vendor::Nvidia), "W0->D0->G0 G1->G1->W0", 0));
+    Rig::new(Vendor::Amd).busmark("run W0->D0->G0").is_refused_with("has no memory W");
 }
 
 #[test]

@@ -67,14 +67,15 @@ impl HostSpan {
     }
 }
 
+/// Whatever keeps a buffer's pages alive.
+pub(crate) type Owner = Box<dyn Send + Sync>;
+
 pub(crate) struct HostMemory {
     span: HostSpan,
     team: Arc<Team>,
     pages: HostPages,
     device_address: Option<u64>,
-    /// Dropped in this order: what pins the pages, then what owns them.
-    pin: Option<Box<dyn Send + Sync>>,
-    _owner: Box<dyn Send + Sync>,
+    owner: Owner,
 }
 
 impl HostMemory {
@@ -94,22 +95,16 @@ impl HostMemory {
     }
 
     /// Takes over touched memory that `owner` keeps alive.
-    pub(crate) fn adopt(
-        span: HostSpan,
-        owner: Box<dyn Send + Sync>,
-        node: u32,
-        team: Arc<Team>,
-    ) -> Self {
+    pub(crate) fn adopt(span: HostSpan, owner: Owner, node: u32, team: Arc<Team>) -> Self {
         let share_by_node = numa::shares_by_node(span.address as *mut u8, span.length as usize);
         let pages = HostPages { wanted_node: node, share_by_node, ..HostPages::default() };
-        Self { span, team, pages, device_address: None, pin: None, _owner: owner }
+        Self { span, team, pages, device_address: None, owner }
     }
 
-    /// Records that GPUs reach the memory at `device_address` for as long as `pin` lives.
-    pub(crate) fn pinned(mut self, device_address: u64, pin: Box<dyn Send + Sync>) -> Self {
-        (self.device_address, self.pin, self.pages.pinned) =
-            (Some(device_address), Some(pin), true);
-        self
+    /// Records that GPUs reach the memory at `device_address`. `pin` makes the pages' new owner.
+    pub(crate) fn pinned(self, device_address: u64, pin: impl FnOnce(Owner) -> Owner) -> Self {
+        let pages = HostPages { pinned: true, ..self.pages };
+        Self { device_address: Some(device_address), owner: pin(self.owner), pages, ..self }
     }
 
     fn team_for(&self, image: &Image) -> Option<&Team> {

@@ -11,6 +11,6 @@ mod team;
 pub(crate) use executor::executors;
 pub(crate) use gate::GatedTeam;
 pub(crate) use mapping::{Mapping, Pages};
-pub(crate) use memory::{HostMemory, HostSpan};
+pub(crate) use memory::{HostMemory, HostSpan, Owner};
 pub(crate) use numa::prefer_node_during;
 pub(crate) use team::Team;

@@ -91,15 +91,16 @@ impl Card {
 
     /// Lets this GPU's kernels and copy engines reach `peer`'s memory directly.
     pub(super) fn enable_peer(&self, peer: &Self) -> Result<()> {
-        if self.gpu.ordinal == peer.gpu.ordinal {
-            return Ok(());
-        }
         let doing =
             format!("enabling access from {} to {}", self.gpu.pci_address, peer.gpu.pci_address);
         self.call(&doing, |_| match self.driver.dialect.enable_peer(peer.device) {
             PEER_ACCESS_ALREADY_ENABLED => 0,
             code => code,
         })
+    }
+
+    pub(super) fn disable_peer(&self, peer: &Self) -> Result<()> {
+        self.call("disabling peer access", |_| self.driver.dialect.disable_peer(peer.device))
     }
 
     /// Loads a kernel on first use. Loading waits for the GPU, so never do it behind a gate.

@@ -1,15 +1,16 @@
 //! The host's GPUs, opened on first use, as a source of memory and executors.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-use super::card::Card;
+use super::card::{Card, any_card_is_stuck};
 use super::dma::BlockingCopy;
 use super::executor::GpuExecutor;
 use super::memory::{DeviceMemory, Workshop};
+use super::peers::Peers;
 use super::resources::Pinned;
-use crate::backends::cpu::{HostMemory, HostSpan, Team, prefer_node_during};
+use crate::backends::cpu::{HostMemory, HostSpan, Owner, Team, prefer_node_during};
 use crate::backends::{Executor, Job, Memory, Request};
 use crate::error::{Error, Result};
 use crate::system::{Gpu, System};
@@ -19,12 +20,29 @@ pub(crate) struct Cards {
     timeout: Duration,
     /// By the runtime's ordinal, so that logical GPUs share their card.
     opened: BTreeMap<u32, OnceLock<Result<Arc<Workshop>>>>,
+    peers: Mutex<Peers>,
+}
+
+struct Registered {
+    /// The pin is dropped before its pages.
+    held: Option<(Pinned, Owner)>,
+    /// Whether a card was stuck already, and so has no work on these pages.
+    came_later: bool,
+}
+
+impl Drop for Registered {
+    fn drop(&mut self) {
+        // A stuck card may yet write to the pages, and unpinning would wait for it.
+        if any_card_is_stuck() && !self.came_later {
+            std::mem::forget(self.held.take());
+        }
+    }
 }
 
 impl Cards {
     pub(crate) fn new(system: &System, timeout: Duration) -> Self {
         let opened = system.gpus.iter().map(|gpu| (gpu.ordinal, OnceLock::new())).collect();
-        Self { gpus: system.gpus.clone(), timeout, opened }
+        Self { gpus: system.gpus.clone(), timeout, opened, peers: Mutex::default() }
     }
 
     fn workshop(&self, index: u32) -> Result<Arc<Workshop>> {
@@ -52,9 +70,11 @@ impl Cards {
     /// Pins our own mapping, which unlike the runtime's can be placed and have huge pages.
     pub(crate) fn pin(&self, gpu: u32, memory: HostMemory, bytes: u64) -> Result<HostMemory> {
         let address = memory.host_address().unwrap_or_default();
-        // SAFETY: the memory drops its pin before its mapping.
+        // SAFETY: `Registered` keeps the pages for as long as the pin.
         let pin = unsafe { Pinned::register(&self.workshop(gpu)?.card, address, bytes) }?;
-        Ok(memory.pinned(pin.device_address, Box::new(pin)))
+        Ok(memory.pinned(pin.device_address, |pages| {
+            Box::new(Registered { held: Some((pin, pages)), came_later: any_card_is_stuck() })
+        }))
     }
 
     /// Host memory of a kind that only the runtime can make.
@@ -73,7 +93,18 @@ impl Cards {
         let span = unsafe { HostSpan::new(owner.host_address(), request.bytes) };
         let device_address = owner.device_address;
         Ok(HostMemory::adopt(span, Box::new(owner), node, team)
-            .pinned(device_address, Box::new(())))
+            .pinned(device_address, |owner| owner))
+    }
+
+    fn enable_peers(&self, jobs: &[&Job]) -> Result<()> {
+        let mut needed = Peers::default();
+        for job in jobs {
+            let card = &self.workshop(job.mover().index)?.card;
+            for location in job.transfer.locations().filter(|location| location.kind.is_on_gpu()) {
+                needed.add(card, &self.workshop(location.index)?.card);
+            }
+        }
+        self.peers.lock().unwrap_or_else(PoisonError::into_inner).enable(&needed)
     }
 
     /// One executor for each card, so that its jobs share a gate and a clock.
@@ -89,11 +120,9 @@ impl Cards {
         // Each answer follows its ping, so that the two get different hardware queues.
         let mut jobs: Vec<_> = jobs.iter().copied().chain(&answers).collect();
         jobs.sort_by_key(|job| job.index);
+        self.enable_peers(&jobs)?;
         for job in jobs {
             let workshop = self.workshop(job.mover().index)?;
-            for location in job.transfer.locations().filter(|location| location.kind.is_on_gpu()) {
-                workshop.card.enable_peer(&self.workshop(location.index)?.card)?;
-            }
             if BlockingCopy::is_needed_for(&job.transfer) {
                 executors.push(Box::new(BlockingCopy::new(&workshop.card, job, system)?));
             } else {

@@ -37,6 +37,7 @@ functions!(Cuda {
     retain_context: fn(*mut Handle, c_int) = "cuDevicePrimaryCtxRetain";
     set_context: fn(Handle) = "cuCtxSetCurrent";
     enable_peer: fn(Handle, c_uint) = "cuCtxEnablePeerAccess";
+    disable_peer: fn(Handle) = "cuCtxDisablePeerAccess";
     set_function_attribute: fn(Handle, c_int, c_int) = "cuFuncSetAttribute";
     copy: fn(u64, u64, usize, Handle) = "cuMemcpyAsync";
 });
@@ -122,6 +123,11 @@ impl Dialect for Cuda {
     fn enable_peer(&self, peer: Device) -> Code {
         // SAFETY: a context from `open`.
         unsafe { (self.enable_peer)(peer.context, 0) }
+    }
+
+    fn disable_peer(&self, peer: Device) -> Code {
+        // SAFETY: a context from `open`.
+        unsafe { (self.disable_peer)(peer.context) }
     }
 
     fn ticks_per_second(&self, _: &Driver, _: c_int) -> f64 {

@@ -108,6 +108,7 @@ pub(super) trait Dialect: Send + Sync {
     fn open(&self, device: c_int, context: &mut Handle) -> Code;
     fn make_current(&self, device: Device) -> Code;
     fn enable_peer(&self, peer: Device) -> Code;
+    fn disable_peer(&self, peer: Device) -> Code;
     /// The rate of the clock that kernels read.
     fn ticks_per_second(&self, driver: &Driver, device: c_int) -> f64;
     /// Lets a kernel have this much dynamic shared memory.

@@ -33,7 +33,6 @@ const hipDeviceAttributeWallClockRate: c_int = 10017;
 const hipDeviceMallocFinegrained: c_uint = 1;
 const hipDeviceMallocUncached: c_uint = 3;
 const hipEventReleaseToSystem: c_uint = 0x8000_0000;
-const hipHostMallocWriteCombined: c_uint = 4;
 const hipHostMallocUncached: c_uint = 0x1000_0000;
 const hipHostMallocNumaUser: c_uint = 0x2000_0000;
 const hipHostMallocCoherent: c_uint = 0x4000_0000;
@@ -66,6 +65,7 @@ functions!(Hip {
     link: fn(c_int, c_int, *mut u32, *mut u32) = "hipExtGetLinkTypeAndHopCount";
     set_device: fn(c_int) = "hipSetDevice";
     enable_peer: fn(c_int, c_uint) = "hipDeviceEnablePeerAccess";
+    disable_peer: fn(c_int) = "hipDeviceDisablePeerAccess";
     allocate_with_flags: fn(*mut u64, usize, c_uint) = "hipExtMallocWithFlags";
     create_masked_stream: fn(*mut Handle, u32, *const u32) = "hipExtStreamCreateWithCUMask";
     copy: fn(u64, u64, usize, c_int, Handle) = "hipMemcpyAsync";
@@ -182,6 +182,11 @@ impl Dialect for Hip {
         unsafe { (self.enable_peer)(peer.id, 0) }
     }
 
+    fn disable_peer(&self, peer: Device) -> Code {
+        // SAFETY: it takes any number.
+        unsafe { (self.disable_peer)(peer.id) }
+    }
+
     fn ticks_per_second(&self, driver: &Driver, device: c_int) -> f64 {
         match driver.attribute(device, hipDeviceAttributeWallClockRate) {
             0 => USUAL_TICKS_PER_SECOND,
@@ -196,7 +201,6 @@ impl Dialect for Hip {
 
     fn host_flags(&self, kind: MemoryKind) -> Option<c_uint> {
         let flag = match kind {
-            MemoryKind::WriteCombined => hipHostMallocWriteCombined,
             MemoryKind::Coherent => hipHostMallocCoherent,
             MemoryKind::NonCoherent => hipHostMallocNonCoherent,
             MemoryKind::UncachedHost if self.release() >= FIRST_WITH_UNCACHED_HOST_MEMORY => {

@@ -13,6 +13,7 @@ mod inventory;
 mod kernel;
 mod latency;
 mod memory;
+mod peers;
 mod programs;
 mod resources;
 mod shape;

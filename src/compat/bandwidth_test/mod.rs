@@ -82,8 +82,8 @@ fn test(
 ) -> plan::Test {
     let kind = match (options.pageable, options.write_combined) {
         (true, _) => MemoryKind::Pageable,
-        (false, true) => MemoryKind::WriteCombined,
-        (false, false) => MemoryKind::Pinned,
+        (false, true) if system.gpus[0].vendor != Vendor::Amd => MemoryKind::WriteCombined,
+        (false, _) => MemoryKind::Pinned,
     };
     let (host, device) = (Location::new(kind, copies::home_node(system, gpu)), on_gpu(gpu));
     let ends = match direction {

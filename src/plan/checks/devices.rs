@@ -80,6 +80,9 @@ fn check_vendor_has(kind: MemoryKind, system: &System) -> Verdict {
         MemoryKind::WriteCombined if system.gpus.is_empty() => {
             return Err(format!("memory W ({}) needs a GPU; use C", kind.description()));
         }
+        MemoryKind::WriteCombined if system.gpus[0].vendor == Vendor::Amd => {
+            return Err(format!("AMD's runtime has no memory W ({}); use C", kind.description()));
+        }
         _ => return Ok(()),
     };
     let here = match &system.gpu_runtime {

@@ -39,6 +39,8 @@ pub struct Config {
     pub links: Vec<Link>,
     /// Allocations fail once a GPU holds this much, although it reports more as free.
     pub out_of_memory_after: Option<u64>,
+    /// How many others a GPU can have access to at a time.
+    pub most_peers: Option<usize>,
     pub hang: Option<Hang>,
     /// The code that starting the driver fails with.
     pub init_error: Option<i32>,
@@ -105,6 +107,7 @@ impl Default for Config {
             link_latency_ns: 1000.0,
             links: Vec::new(),
             out_of_memory_after: None,
+            most_peers: None,
             hang: None,
             init_error: None,
         }

@@ -18,11 +18,13 @@ pub enum Code {
     NotReady = 600,
     IllegalAddress = 700,
     PeerAccessAlreadyEnabled = 704,
+    PeerAccessNotEnabled = 705,
+    TooManyPeers = 711,
     Unknown = 999,
 }
 
 /// Each code with CUDA's name and HIP's.
-pub const NAMES: [(Code, [&CStr; 2]); 14] = [
+pub const NAMES: [(Code, [&CStr; 2]); 16] = [
     (Code::InvalidValue, [c"CUDA_ERROR_INVALID_VALUE", c"hipErrorInvalidValue"]),
     (Code::OutOfMemory, [c"CUDA_ERROR_OUT_OF_MEMORY", c"hipErrorOutOfMemory"]),
     (Code::NotInitialized, [c"CUDA_ERROR_NOT_INITIALIZED", c"hipErrorNotInitialized"]),
@@ -42,6 +44,11 @@ pub const NAMES: [(Code, [&CStr; 2]); 14] = [
         Code::PeerAccessAlreadyEnabled,
         [c"CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED", c"hipErrorPeerAccessAlreadyEnabled"],
     ),
+    (
+        Code::PeerAccessNotEnabled,
+        [c"CUDA_ERROR_PEER_ACCESS_NOT_ENABLED", c"hipErrorPeerAccessNotEnabled"],
+    ),
+    (Code::TooManyPeers, [c"CUDA_ERROR_TOO_MANY_PEERS", c"hipErrorUnknown"]),
     (Code::Unknown, [c"CUDA_ERROR_UNKNOWN", c"hipErrorUnknown"]),
 ];
 

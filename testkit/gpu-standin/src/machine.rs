@@ -161,8 +161,19 @@ impl Machine {
         require!(flags == 0, InvalidValue, "the flags must be zero");
         let possible = self.model.config.can_access(gpu, peer);
         require!(possible, PeerAccessUnsupported, "GPU {gpu} cannot have access to GPU {peer}");
+        let others = self.memory.peers.iter().filter(|&&(from, to)| from == gpu && to != peer);
+        if Some(others.count()) == self.model.config.most_peers {
+            return Err(Code::TooManyPeers.into());
+        }
         let new = self.memory.peers.insert((gpu, peer));
         if new { Ok(()) } else { Err(Code::PeerAccessAlreadyEnabled.into()) }
+    }
+
+    pub fn disable_peer(&mut self, peer: i32) -> Result {
+        let (gpu, peer) = (self.current()?, self.gpu(peer)?);
+        let had = self.memory.peers.remove(&(gpu, peer));
+        require!(had, PeerAccessNotEnabled, "GPU {gpu} has no access to GPU {peer}");
+        Ok(())
     }
 
     pub fn allocate(&mut self, bytes: usize, managed: bool) -> Result<u64> {

@@ -51,6 +51,7 @@ export! { machine;
     }
     cuDevicePrimaryCtxRetain (out: Out<usize>, device: i32) { put(out, FIRST_CONTEXT + machine.gpu(device)?) }
     cuCtxSetCurrent (context: usize) { machine.make_current(device_of(context)) }
+    cuCtxDisablePeerAccess (context: usize) { machine.disable_peer(device_of(context)) }
     cuCtxEnablePeerAccess (context: usize, flags: u32) { machine.enable_peer(device_of(context), flags) }
     cuFuncSetAttribute (function: usize, attribute: i32, bytes: i32) {
         let valid = attribute == 8 && (0..=MOST_SHARED_BYTES).contains(&bytes);

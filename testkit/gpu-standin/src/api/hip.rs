@@ -63,6 +63,7 @@ export! { machine;
         put(hops, pcie_hops.unwrap_or(1))
     }
     hipSetDevice (device: i32) { machine.make_current(device) }
+    hipDeviceDisablePeerAccess (peer: i32) { machine.disable_peer(peer) }
     hipDeviceEnablePeerAccess (peer: i32, flags: u32) { machine.enable_peer(peer, flags) }
     hipExtMallocWithFlags (out: Out<u64>, bytes: usize, flags: u32) {
         require!(matches!(flags, 0 | 1 | 3), InvalidValue, "the flags {flags:#x} are not valid");

@@ -33,7 +33,8 @@ def made_up_report() -> str:
     ]
     gpus = [{"ordinal": n, "memory_bytes": 80 << 30, "nearest_nics": [n]} for n in range(NICS)]
     nics = [{"name": f"mlx5_{n}", "ports": [port]} for n in range(NICS)]
-    return json.dumps({"system": {"host": "node", "numa_nodes": nodes, "gpus": gpus, "nics": nics}})
+    system = {"host": "node", "numa_nodes": nodes, "gpus": gpus, "nics": nics}
+    return json.dumps({"schema": 1, "status": "pass", "tests": [], "system": system})
 
 
 def plan(busmark: str, preset: str, hosts: Path) -> tuple[float, float, int]:

@@ -9,7 +9,7 @@ use super::cpu::{self, HostMemory, Pages, Team};
 use super::gpu::Cards;
 use super::{Executor, Job, Memory, Provider, Request, verbs};
 use crate::error::{Error, Result};
-use crate::plan::{Location, MemoryKind, MoverKind};
+use crate::plan::{Location, MemoryKind, MoverKind, NicOptions};
 use crate::ranks::Ranks;
 use crate::system::{NumaNode, System};
 
@@ -18,7 +18,7 @@ const MAX_CHECKING_THREADS: u32 = 32;
 
 pub(crate) struct Hardware {
     pub system: System,
-    pub nic_options: verbs::Options,
+    pub nic_options: NicOptions,
     cards: Cards,
     /// The threads that fill and check each node's memory, by the node's id.
     teams: RefCell<HashMap<u32, Arc<Team>>>,
@@ -30,7 +30,7 @@ impl Hardware {
         Self {
             cards: Cards::new(&system, timeout),
             system,
-            nic_options: verbs::Options::default(),
+            nic_options: NicOptions::default(),
             teams: RefCell::default(),
         }
     }

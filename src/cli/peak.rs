@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use super::options::{CommonOptions, has_company};
-use crate::backends::verbs;
 use crate::engine::{Length, Settings};
 use crate::error::{Error, Result};
 use crate::plan::peak::{self, Scope};
 use crate::plan::presets::Plan;
-use crate::plan::{Location, MemoryKind, Part};
+use crate::plan::{Location, MemoryKind, NicOptions, Part};
 use crate::report::{Rating, Report, Status};
 use crate::runner::{self, Size};
 use crate::system::System;
@@ -112,7 +111,7 @@ impl Arguments {
         let defaults =
             Settings { length: Length::Iterations(7), warmups: 2, ..Settings::default() };
         let CommonOptions { gpus, measure, ranks, output } = &self.common;
-        let (settings, nics) = (measure.settings(defaults), &verbs::Options::default());
+        let (settings, nics) = (measure.settings(defaults), &NicOptions::default());
         let size = Size::given_or(self.size, LARGEST_BYTES);
         if has_company(ranks)? {
             let planner = &|systems: &[System], rank, sizes| {

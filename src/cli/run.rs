@@ -2,13 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::options::{ClusterRun, GpuOptions, MeasureOptions, TuningOptions, has_company};
-use super::output::OutputOptions;
-use crate::backends::verbs;
+use super::options::{CommonOptions, TuningOptions, has_company};
 use crate::engine::Settings;
 use crate::error::{Error, Result};
+use crate::plan::NicOptions;
 use crate::plan::language::{MAX_FILE_BYTES, Script};
-use crate::ranks::RankOptions;
 use crate::report::Status;
 use crate::runner::{Size, script};
 use crate::text;
@@ -40,17 +38,11 @@ pub(super) struct Arguments {
     size: Option<SizeRange>,
 
     #[command(flatten)]
-    gpus: GpuOptions,
-    #[command(flatten)]
-    measure: MeasureOptions,
+    common: CommonOptions,
     #[command(flatten)]
     tuning: TuningOptions,
     #[command(flatten)]
-    nics: verbs::Options,
-    #[command(flatten)]
-    ranks: RankOptions,
-    #[command(flatten)]
-    output: OutputOptions,
+    nics: NicOptions,
 }
 
 impl Arguments {
@@ -60,43 +52,31 @@ impl Arguments {
     }
 
     pub(super) fn execute(self) -> Result<Status> {
-        let company = has_company(&self.ranks)?;
-        let started_by_hand = self.ranks.listen.is_some() || self.ranks.connect.is_some();
+        let CommonOptions { gpus, measure, ranks, output } = &self.common;
+        let company = has_company(ranks)?;
+        let started_by_hand = ranks.listen.is_some() || ranks.connect.is_some();
         if company && !started_by_hand && self.file.as_ref().is_some_and(|path| path == "-") {
             return Err(Error::input(
                 "-f - reaches only rank 0: name a file that all ranks can read",
             ));
         }
-        let settings = self.measure.settings(Settings::default());
-        let script = self.script().map_err(|error| self.ranks.refuse(error, settings.timeout))?;
+        let settings = measure.settings(Settings::default());
+        let script = self.script().map_err(|error| ranks.refuse(error, settings.timeout))?;
         if self.size.is_some() && !script.uses_default_size() {
             return Err(Error::input(
                 "--size would have no effect: every transfer has a size of its own",
             ));
         }
         let size = Size::given_or(self.size, script::DEFAULT_BYTES);
-        let Self { gpus, nics, measure, ranks, output, .. } = &self;
-        let (command, tuning) = ("run", self.tuning.tuning());
+        let (command, tuning, nics) = ("run", self.tuning.tuning(), &self.nics);
         if company {
             let (subject, planner) =
                 (&script.identity(), &script::cluster_planner(&script, tuning));
-            return ClusterRun {
-                command,
-                subject,
-                settings,
-                size,
-                planner,
-                gpus,
-                nics,
-                measure,
-                ranks,
-                output,
-            }
-            .execute();
+            return self.common.on_ranks(command, subject, settings, size, nics, planner).execute();
         }
         let session =
             gpus.session_with(nics, command, settings, size, &script::planner(&script, tuning))?;
-        let outputs = self.output.open(&session.report.host)?;
-        Ok(outputs.deliver(self.measure.run_or_list(&session)))
+        let outputs = output.open(&session.report.host)?;
+        Ok(outputs.deliver(measure.run_or_list(&session)))
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod check;
 pub(crate) mod checks;
 pub(crate) mod hosts;
 pub(crate) mod language;
+mod nic_options;
 mod nics;
 mod numbers;
 pub(crate) mod peak;
@@ -13,6 +14,7 @@ mod share;
 mod transfer;
 mod tuning;
 
+pub(crate) use nic_options::{NicOptions, Switch};
 pub(crate) use nics::NicEnd;
 pub(crate) use numbers::parse_numbers;
 pub(crate) use share::*;

@@ -12,12 +12,12 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::backends::{Hardware, Provider, verbs};
+use crate::backends::{Hardware, Provider};
 use crate::engine::{Engine, Length, PADDING_BYTES, Settings, Verify};
 use crate::error::{Error, Result};
 use crate::judge;
 use crate::plan::language::Inventory;
-use crate::plan::{self, MoverKind, checks, value_name};
+use crate::plan::{self, MoverKind, NicOptions, checks, value_name};
 use crate::report::{Note, Report, Status};
 use crate::system::System;
 use crate::units::{SizeRange, format_size};
@@ -102,7 +102,7 @@ impl Session {
     }
 
     /// Has its NIC transfers heed these options, which are refused if there are none.
-    pub(crate) fn use_nics(&mut self, options: &verbs::Options) -> Result<()> {
+    pub(crate) fn use_nics(&mut self, options: &NicOptions) -> Result<()> {
         let mut transfers = self.tests.iter().flat_map(|test| &test.transfers);
         self.hardware.nic_options = options.clone();
         self.report.options.extend(options.listing());
@@ -147,7 +147,7 @@ fn size_lowered(bytes: u64) -> Note {
     Note::new("size-lowered", text)
 }
 
-fn check_nics_are_used(options: &verbs::Options, used: bool) -> Result<()> {
+fn check_nics_are_used(options: &NicOptions, used: bool) -> Result<()> {
     match options.given().filter(|_| !used) {
         Some(flag) => {
             Err(Error::input(format!("{flag} would have no effect: no transfer here uses a NIC")))

@@ -190,7 +190,11 @@ fn a_large_cluster_is_planned_without_its_hosts() {
     let system =
         json!({ "available_memory_bytes": 1u64 << 36, "numa_nodes": [node], "nics": vec![nic; 8] });
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, json!({ "system": system }).to_string()).unwrap();
+    std::fs::write(
+        &file,
+        json!({ "schema": 1, "status": "pass", "tests": [], "system": system }).to_string(),
+    )
+    .unwrap();
     let path = file.path().display();
     let report = passes(&format!("preset nic-a2a --dry-run --ranks 128 --hosts-like {path}"));
     let transfers = list(&report["tests"][0]["transfers"]);

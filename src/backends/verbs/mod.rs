@@ -7,7 +7,6 @@ mod device;
 mod executor;
 mod gid;
 mod library;
-mod options;
 mod port;
 mod preconditions;
 mod queues;
@@ -19,7 +18,6 @@ mod station;
 mod traffic;
 
 pub(crate) use channel::Channel;
-pub(crate) use options::{Options, Switch};
 pub(crate) use port::Port;
 pub(crate) use queues::Operation;
 pub(crate) use region::{Access, Local, Region};

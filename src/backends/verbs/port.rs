@@ -6,12 +6,12 @@ use std::net::Ipv6Addr;
 use bytemuck::Zeroable;
 use serde::{Deserialize, Serialize};
 
-use super::Options;
 use super::abi::*;
 use super::device::Device;
 use super::gid::Gid;
 use super::library::succeeded;
 use crate::error::{Error, Result};
+use crate::plan::NicOptions;
 use crate::system::Sysroot;
 
 const PORT_STATES: [&str; 4] = [
@@ -24,7 +24,7 @@ const PORT_STATES: [&str; 4] = [
 pub(crate) struct Port {
     pub(super) device: &'static Device,
     pub(super) number: u8,
-    pub(super) options: Options,
+    pub(super) options: NicOptions,
     pub address: PortAddress,
 }
 
@@ -55,7 +55,7 @@ pub(crate) struct Path {
 
 impl Port {
     /// The port that the options name, or else the NIC's first active one.
-    pub(crate) fn open(nic: &str, options: &Options) -> Result<Self> {
+    pub(crate) fn open(nic: &str, options: &NicOptions) -> Result<Self> {
         let device = Device::named(nic)?;
         let (number, attributes) = choose_port(device, options.nic_port)?;
         let is_ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
@@ -103,7 +103,7 @@ impl PortAddress {
         if self.is_ethernet { self.gid.protocol() } else { "InfiniBand" }
     }
 
-    fn path_to(&self, peer: &Self, port: u8, options: &Options) -> Result<Path> {
+    fn path_to(&self, peer: &Self, port: u8, options: &NicOptions) -> Result<Path> {
         if self.protocol() != peer.protocol() {
             let [here, there] = [self, peer]
                 .map(|end| format!("{} speaks {} ({})", end.name, end.protocol(), end.gid));
@@ -216,7 +216,7 @@ mod tests {
 
     #[test]
     fn infiniband_goes_by_lid_within_a_subnet_and_by_gid_beyond() {
-        let options = Options { service_level: Some(5), ..Options::default() };
+        let options = NicOptions { service_level: Some(5), ..NicOptions::default() };
         let here = port(false, "fe80::1", 4096);
         let near = here.path_to(&port(false, "fe80::2", 2048), 1, &options).unwrap();
         assert_eq!((near.route.is_global, near.route.dlid, near.route.sl), (0, 7, 5));
@@ -233,7 +233,7 @@ mod tests {
             (port(false, "fe80::2", 1024), "InfiniBand"),
             (port(true, "2001:db8::2", 1024), "RoCE v2 over IPv6"),
         ] {
-            let error = here.path_to(&there, 1, &Options::default()).err().unwrap().to_string();
+            let error = here.path_to(&there, 1, &NicOptions::default()).err().unwrap().to_string();
             assert!(error.contains("over IPv4 (GID 3, 192.0.2.1)") && error.contains(speaks));
         }
     }

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::abi::*;
 use super::device::Device;
 use super::library::created;
-use super::options::Switch;
 use super::port::Port;
 use super::preconditions;
 use crate::backends::gpu;
 use crate::error::{Error, Result};
+use crate::plan::Switch;
 use crate::system::Gpu;
 use crate::units::approximate_size;
 

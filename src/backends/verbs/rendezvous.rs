@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
+use super::End;
 use super::executor::{NicExecutor, PassiveEnds};
 use super::port::{Path, PortAddress};
 use super::region::Remote;
 use super::schedule::{DEFAULT_CHUNK_BYTES, Schedule, share};
 use super::station::{Berth, Station};
 use super::traffic::{Flow, Lane, Traffic};
-use super::{End, Options};
 use crate::backends::transport::grace;
 use crate::backends::{Executor, Shape};
 use crate::error::{Error, Result};
+use crate::plan::NicOptions;
 use crate::ranks::Ranks;
 use crate::system::System;
 use crate::units::format_size;
@@ -44,7 +45,7 @@ type Peers<'a> = HashMap<(u32, usize, bool), Peer<'a>>;
 pub(crate) fn executors(
     ends: &[End],
     system: &System,
-    options: &Options,
+    options: &NicOptions,
     ranks: &Ranks,
 ) -> Result<Vec<Box<dyn Executor>>> {
     let mut by_nic: BTreeMap<u32, Vec<&End>> = BTreeMap::new();
@@ -150,7 +151,7 @@ fn name_of(end: &End, here: String, there: String) -> String {
 }
 
 /// A size that the user gave is never cut down.
-fn chunk_bytes(berth: &Berth, path: &Path, options: &Options) -> Result<u64> {
+fn chunk_bytes(berth: &Berth, path: &Path, options: &NicOptions) -> Result<u64> {
     let (payload, pairs) = (&berth.end.job.payload, berth.pairs.len() as u32);
     let shares = (0..pairs).map(|pair| share(payload, pair, pairs));
     let longest = shares.map(|share| share.end - share.start).max().unwrap_or(0);

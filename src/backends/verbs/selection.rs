@@ -2,12 +2,12 @@
 
 use std::ffi::CString;
 
-use super::Options;
 use crate::error::{Error, Result};
+use crate::plan::NicOptions;
 use crate::system::System;
 use crate::text::quoted;
 
-impl Options {
+impl NicOptions {
     /// Leaves the snapshot only the NICs and ports that may be used, so that plans and limits go by
     /// those.
     pub(crate) fn filter(&self, system: &mut System) -> Result<()> {
@@ -93,7 +93,7 @@ mod tests {
         let (nics, gpus) = ((0..4).map(nic).collect(), (0..4).map(gpu).collect());
         let mut system = System { nics, gpus, ..System::default() };
         let nics = patterns.split(',').map(String::from).collect();
-        Options { nics, ..Options::default() }.filter(&mut system)?;
+        NicOptions { nics, ..NicOptions::default() }.filter(&mut system)?;
         let names = system.nics.into_iter().map(|nic| nic.name).collect();
         Ok((names, system.gpus.into_iter().map(|gpu| gpu.nearest_nics).collect()))
     }
@@ -121,7 +121,7 @@ mod tests {
         let port = |number| NicPort { number, state: Some("ACTIVE".into()), ..NicPort::default() };
         let nic = |ports| Nic { ports: (1..=ports).map(port).collect(), ..Nic::default() };
         let mut system = System { nics: vec![nic(2), nic(1)], ..System::default() };
-        let choose = |number| Options { nic_port: Some(number), ..Options::default() };
+        let choose = |number| NicOptions { nic_port: Some(number), ..NicOptions::default() };
         assert!(choose(3).filter(&mut system).unwrap_err().to_string().contains("beyond 2"));
         choose(2).filter(&mut system).unwrap();
         assert!(system.nics[0].ports.iter().map(|port| port.number).eq([2]));

@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::End;
 use super::port::Port;
 use super::queues::{Capacity, CompletionQueue, QueuePair};
 use super::region::{Access, Region};
 use super::schedule::{self, DEFAULT_CHUNK_BYTES, DEPTH};
 use super::traffic::Exposed;
-use super::{End, Options};
 use crate::backends::Memory;
 use crate::error::{Error, Result};
-use crate::plan::{Location, MemoryKind};
+use crate::plan::{Location, MemoryKind, NicOptions};
 use crate::system::System;
 
 pub(super) struct Station<'a> {
@@ -36,7 +36,7 @@ impl End<'_> {
     }
 
     /// A pair needs no more room than it has requests, which counts when there are thousands.
-    fn depth(&self, options: &Options, most: u32) -> u32 {
+    fn depth(&self, options: &NicOptions, most: u32) -> u32 {
         let transfer = &self.job.transfer;
         let share = transfer.bytes.div_ceil(self.queue_pairs().into());
         let requests = share.div_ceil(options.nic_chunk.unwrap_or(DEFAULT_CHUNK_BYTES)) + 1;
@@ -86,7 +86,7 @@ impl<'a> Station<'a> {
         nic: u32,
         ends: &[&'a End<'a>],
         system: &System,
-        options: &Options,
+        options: &NicOptions,
     ) -> Result<Self> {
         let listed = system.nics.get(nic as usize);
         let name = &listed.ok_or_else(|| Error::input(format!("there is no NIC {nic}")))?.name;

@@ -2,11 +2,11 @@
 
 use super::destinations::{Destinations, Drafts};
 use super::{CommonOptions, GpuOptions, MeasureOptions};
-use crate::backends::verbs;
 use crate::cli::output::OutputOptions;
 use crate::cli::progress::Progress;
 use crate::engine::Settings;
 use crate::error::Result;
+use crate::plan::NicOptions;
 use crate::ranks::RankOptions;
 use crate::report::Status;
 use crate::runner::Size;
@@ -22,7 +22,7 @@ pub(in crate::cli) struct ClusterRun<'a> {
     pub size: Size,
     pub planner: ClusterPlanner<'a>,
     pub gpus: &'a GpuOptions,
-    pub nics: &'a verbs::Options,
+    pub nics: &'a NicOptions,
     pub measure: &'a MeasureOptions,
     pub ranks: &'a RankOptions,
     pub output: &'a OutputOptions,
@@ -35,7 +35,7 @@ impl CommonOptions {
         subject: &'a str,
         settings: Settings,
         size: Size,
-        nics: &'a verbs::Options,
+        nics: &'a NicOptions,
         planner: ClusterPlanner<'a>,
     ) -> ClusterRun<'a> {
         let Self { gpus, measure, ranks, output } = self;

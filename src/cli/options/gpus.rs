@@ -3,10 +3,9 @@
 use clap::Args;
 
 use super::queues::{self, Raised};
-use crate::backends::verbs;
 use crate::engine::Settings;
 use crate::error::Result;
-use crate::plan::{Share, parse_numbers};
+use crate::plan::{NicOptions, Share, parse_numbers};
 use crate::runner::cluster::ClusterPlanner;
 use crate::runner::{Planner, Session, Size};
 use crate::system::System;
@@ -35,7 +34,7 @@ impl GpuOptions {
     }
 
     /// The snapshot with the GPUs and the NICs that the flags leave.
-    pub(in crate::cli) fn discover_with(&self, nics: &verbs::Options) -> Result<System> {
+    pub(in crate::cli) fn discover_with(&self, nics: &NicOptions) -> Result<System> {
         let mut system = self.discover()?;
         nics.filter(&mut system).map(|()| system)
     }
@@ -78,7 +77,7 @@ impl GpuOptions {
     /// Starts the GPU runtime as a plan needs it, and checks the plan against this host.
     pub(in crate::cli) fn session_with(
         &self,
-        nics: &verbs::Options,
+        nics: &NicOptions,
         command: &str,
         settings: Settings,
         size: Size,

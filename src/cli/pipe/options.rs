@@ -4,9 +4,8 @@ use clap::builder::PossibleValuesParser;
 use clap::value_parser;
 
 use crate::backends::transport::KINDS;
-use crate::backends::verbs;
 use crate::plan::pipe::{Cache, Lifetime, Mode, MpiForm, Plan, VerbsForm};
-use crate::plan::{Location, MemoryKind};
+use crate::plan::{Location, MemoryKind, NicOptions};
 use crate::text::quoted;
 use crate::units::{SizeRange, format_size, parse_size};
 
@@ -70,7 +69,7 @@ pub(super) struct MessageOptions {
     verbs_form: Option<VerbsForm>,
 
     #[command(flatten)]
-    nic_options: verbs::Options,
+    nic_options: NicOptions,
 }
 
 /// `None` is the host's memory.

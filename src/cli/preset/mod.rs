@@ -8,11 +8,10 @@ use clap::{Args, Subcommand};
 use self::nic::Networked;
 use super::options::{ClusterRun, CommonOptions, TuningOptions, has_company};
 use super::output;
-use crate::backends::verbs;
 use crate::engine::Settings;
 use crate::error::Result;
-use crate::plan::Part;
 use crate::plan::presets::{self, Plan, Planner};
+use crate::plan::{NicOptions, Part};
 use crate::report::Status;
 use crate::runner::cluster::ClusterPlanner;
 use crate::runner::presets::PresetSession;
@@ -111,7 +110,7 @@ impl Shared {
     fn on_ranks<'a>(
         &'a self,
         name: &'a str,
-        nics: &'a verbs::Options,
+        nics: &'a NicOptions,
         planner: ClusterPlanner<'a>,
     ) -> ClusterRun<'a> {
         let (settings, size) = self.settings_and_size();
@@ -121,7 +120,7 @@ impl Shared {
     fn execute(
         &self,
         name: &str,
-        nics: &verbs::Options,
+        nics: &NicOptions,
         planner: &dyn Fn(&System, SizeRange) -> Result<Plan>,
     ) -> Result<Status> {
         let CommonOptions { gpus, measure, ranks, output } = &self.common;
@@ -153,7 +152,7 @@ struct Plain<Options: Args> {
 
 impl<Options: Args> Plain<Options> {
     fn execute(self, name: &str, plan: Planner<Options>) -> Result<Status> {
-        self.shared.execute(name, &verbs::Options::default(), &|system, sizes| {
+        self.shared.execute(name, &NicOptions::default(), &|system, sizes| {
             plan(system, sizes, &self.options)
         })
     }
@@ -171,7 +170,7 @@ struct Tunable<Options: Args> {
 impl<Options: Args> Tunable<Options> {
     fn execute(self, name: &str, plan: Planner<Options>) -> Result<Status> {
         let (Plain { options, shared }, tuning) = (self.plain, self.tuning.tuning());
-        shared.execute(name, &verbs::Options::default(), &|system, sizes| {
+        shared.execute(name, &NicOptions::default(), &|system, sizes| {
             plan(system, sizes, &options)?.tuned(tuning)
         })
     }

@@ -5,14 +5,12 @@ use std::path::PathBuf;
 use clap::{Args, value_parser};
 
 use super::{Plain, Shared, Tunable};
-use crate::backends::verbs;
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::plan::NicOptions;
 use crate::plan::language::MAX_THREADS;
 use crate::plan::presets::{a2a, nic};
 use crate::report::{Report, Status};
 use crate::system::System;
-
-const MAX_REPORT_BYTES: u64 = 64 << 20;
 
 // A preset whose transfers go from NIC to NIC.
 #[derive(Args)]
@@ -28,7 +26,7 @@ pub(super) struct Networked<Options: Args> {
     #[command(flatten)]
     shared: Shared,
     #[command(flatten)]
-    nics: verbs::Options,
+    nics: NicOptions,
 }
 
 impl<Options: Args> Networked<Options> {
@@ -36,9 +34,7 @@ impl<Options: Args> Networked<Options> {
         let planner = |systems: &[System], rank, sizes| plan(systems, rank, sizes, &self.options);
         let run = self.shared.on_ranks(name, &self.nics, &planner);
         let Some(path) = &self.hosts_like else { return run.execute() };
-        let report = serde_json::from_str::<Report>(&crate::text::read(path, MAX_REPORT_BYTES)?);
-        let unreadable = |error| Error::input(format!("{} is no report: {error}", path.display()));
-        let mut system = report.map_err(unreadable)?.system;
+        let mut system = Report::open(path)?.system;
         system.survey = None;
         self.nics.filter(&mut system)?;
         let outputs = self.shared.common.output.open(&system.host)?;
@@ -59,7 +55,7 @@ pub(super) struct AllToAll {
     #[command(flatten)]
     flags: Tunable<a2a::Options>,
     #[command(flatten)]
-    nics: verbs::Options,
+    nics: NicOptions,
 }
 
 impl AllToAll {

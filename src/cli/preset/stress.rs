@@ -8,14 +8,13 @@ use std::time::Duration;
 use clap::builder::Resettable;
 
 use super::Shared;
-use crate::backends::verbs;
 use crate::cli::options::{CommonOptions, has_company};
 use crate::cli::progress::Progress;
 use crate::engine::{Length, Settings};
 use crate::error::{Error, Result};
-use crate::plan::Part;
 use crate::plan::presets::Plan;
 use crate::plan::presets::stress::{Mixer, Options};
+use crate::plan::{NicOptions, Part};
 use crate::report::{Report, Status, Test};
 use crate::runner::Size;
 use crate::runner::cluster::{ClusterSession, Reports};
@@ -75,7 +74,7 @@ impl Flags {
             let planner = |systems: &[System], rank, sizes| {
                 Part::replicated(systems, rank, |system| extremes(system, sizes).map(Plan::of))
             };
-            let nics = verbs::Options::default();
+            let nics = NicOptions::default();
             let run = common.on_ranks("preset", "stress", settings, size, &nics, &planner);
             return run.execute_with(|session| self.run_on_ranks(session, limits));
         }

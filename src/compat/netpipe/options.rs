@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::slice::Iter;
 
 use super::Module::{self, Memcpy, Mpi, Tcp, Verbs};
-use crate::backends::verbs;
 use crate::error::{Error, Result};
+use crate::plan::NicOptions;
 use crate::plan::pipe::{Cache, Mode, MpiForm, Plan, VerbsForm};
 use crate::text::quoted;
 
@@ -131,7 +131,7 @@ impl Options {
             ("device", Verbs) => plan.nic_options.nics = vec![value(name, rest)?.clone()],
             ("port", Verbs) => plan.nic_options.nic_port = Some(number(name, rest, 1..=255)? as u8),
             ("mtu", Verbs) => {
-                let bytes = verbs::Options::parse_mtu(value(name, rest)?);
+                let bytes = NicOptions::parse_mtu(value(name, rest)?);
                 plan.nic_options.mtu =
                     Some(bytes.map_err(|why| Error::input(why).within("--mtu"))?);
             }

@@ -7,10 +7,9 @@ use super::journal::{Journal, advanced_line};
 use super::options::{Defaults, Options, WORD_BYTES};
 use super::variables::Variables;
 use super::{nics, results, warnings};
-use crate::backends::verbs;
 use crate::engine::Settings;
 use crate::error::{Error, Result};
-use crate::plan::{Test, Transfer};
+use crate::plan::{NicOptions, Test, Transfer};
 
 pub(super) struct Bench<'a> {
     pub cluster: &'a Cluster,
@@ -100,14 +99,14 @@ impl<'a> Bench<'a> {
     }
 
     /// The runner refuses NIC settings that have no effect, where TransferBench lets them be.
-    fn nics_for(&self, tests: &[Test]) -> verbs::Options {
+    fn nics_for(&self, tests: &[Test]) -> NicOptions {
         if tests.iter().flat_map(|test| &test.transfers).any(|t| t.route.mover.kind.is_nic()) {
             return self.options.nics.clone();
         }
         for name in nics::VARIABLES.into_iter().filter(|name| self.variables.is_set(name)) {
             self.console.remark(&format!("{name} has no effect on tests without a NIC"));
         }
-        verbs::Options::default()
+        NicOptions::default()
     }
 
     pub(super) fn measure_all(&self, tests: Vec<Test>) -> Result<Vec<Measured>> {

@@ -4,11 +4,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::company::Company;
-use crate::backends::verbs;
 use crate::engine::Settings;
 use crate::error::Result;
 use crate::plan::language::Inventory;
-use crate::plan::{Location, Mover, MoverKind, Route, Test};
+use crate::plan::{Location, Mover, MoverKind, NicOptions, Route, Test};
 use crate::report;
 use crate::runner::{Session, Size};
 use crate::system::{Gpu, System, Vendor};
@@ -20,7 +19,7 @@ const LONGEST_EXTRA_SECONDS: u64 = 24 * 3600;
 
 /// Each test's result. A test runs only when its result is asked for.
 pub(super) type Results = Box<dyn Iterator<Item = Result<report::Test>>>;
-type Runner = Box<dyn Fn(Settings, &verbs::Options, &[Test]) -> Result<Results>>;
+type Runner = Box<dyn Fn(Settings, &NicOptions, &[Test]) -> Result<Results>>;
 
 pub(super) struct Cluster {
     /// Each rank's snapshot. There is at least one.
@@ -36,7 +35,7 @@ impl Cluster {
     pub(super) fn new(systems: Vec<System>, company: Option<Rc<Company>>) -> Self {
         let (inventory, all) = (Inventory::of(&systems), systems.clone());
         let uses_mpi = company.as_ref().is_some_and(|company| company.uses_mpi());
-        let runner = Box::new(move |settings, nics: &verbs::Options, tests: &[Test]| {
+        let runner = Box::new(move |settings, nics: &NicOptions, tests: &[Test]| {
             run(&all, company.clone(), settings, nics, tests)
         });
         Self { systems, inventory, runner, uses_mpi }
@@ -103,7 +102,7 @@ fn run(
     systems: &[System],
     company: Option<Rc<Company>>,
     mut settings: Settings,
-    nics: &verbs::Options,
+    nics: &NicOptions,
     tests: &[Test],
 ) -> Result<Results> {
     let bytes = |test: &Test| {

@@ -8,10 +8,9 @@ use super::cluster::Results;
 use super::console::Console;
 use super::variables::Variables;
 use super::{FAILURE, master, nics};
-use crate::backends::verbs;
 use crate::engine::Settings;
 use crate::error::{Error, Result};
-use crate::plan::{Part, Route, Share, Test, Transfer};
+use crate::plan::{NicOptions, Part, Route, Share, Test, Transfer};
 use crate::ranks::{RankOptions, Ranks};
 use crate::report::{self, Status};
 use crate::runner::Size;
@@ -133,7 +132,7 @@ impl Company {
         self: Rc<Self>,
         systems: &[System],
         (settings, size): (Settings, Size),
-        nics: &verbs::Options,
+        nics: &NicOptions,
         tests: &[Test],
     ) -> Result<Results> {
         let tests: Vec<_> = tests.iter().map(|t| self.renumbered(t)).collect::<Result<_>>()?;

@@ -6,8 +6,9 @@ use std::ops::RangeInclusive;
 
 use super::options::WORD_BYTES;
 use super::variables::Variables;
-use crate::backends::verbs::{self, Switch};
+use crate::backends::verbs;
 use crate::error::Result;
+use crate::plan::{NicOptions, Switch};
 use crate::system::System;
 
 /// Those that [`options`] reads.
@@ -24,7 +25,7 @@ const MAX_REPETITIONS: usize = 12;
 const MAX_FILTER_BYTES: usize = 1024;
 
 /// What is not set is left to the NIC executor.
-pub(super) fn options(variables: &Variables) -> Result<verbs::Options> {
+pub(super) fn options(variables: &Variables) -> Result<NicOptions> {
     let given = |name, allowed: RangeInclusive<u32>| {
         variables.is_set(name).then(|| variables.number(name, 0, allowed)).transpose()
     };
@@ -35,7 +36,7 @@ pub(super) fn options(variables: &Variables) -> Result<verbs::Options> {
     }
     let ordering =
         if variables.switch("NIC_RELAX_ORDER", true)? { Switch::On } else { Switch::Off };
-    Ok(verbs::Options {
+    Ok(NicOptions {
         gid_index: match variables.integer("IB_GID_INDEX", -1)? {
             -1 => None,
             _ => byte("IB_GID_INDEX", 0..=255)?,
@@ -45,7 +46,7 @@ pub(super) fn options(variables: &Variables) -> Result<verbs::Options> {
         service_level: byte("NIC_SERVICE_LEVEL", 0..=15)?,
         traffic_class: byte("NIC_TRAFFIC_CLASS", 0..=255)?,
         relaxed_ordering: variables.is_set("NIC_RELAX_ORDER").then_some(ordering),
-        ..verbs::Options::default()
+        ..NicOptions::default()
     })
 }
 

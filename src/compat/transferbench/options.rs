@@ -5,12 +5,11 @@ use std::time::Duration;
 use super::nics;
 use super::table::Style;
 use super::variables::Variables;
-use crate::backends::verbs;
 use crate::engine::{Length, Settings, Verify};
 use crate::error::Result;
 use crate::integrity::UserPattern;
 use crate::plan::language::MAX_BLOCKS;
-use crate::plan::{CacheHint, CuMask, MoverKind, Transfer, Tuning, WaveOrder};
+use crate::plan::{CacheHint, CuMask, MoverKind, NicOptions, Transfer, Tuning, WaveOrder};
 use crate::system::{Gpu, Vendor};
 
 /// By the value of `GFX_TEMPORAL`.
@@ -53,7 +52,7 @@ pub(super) struct Options {
     pub settings: Settings,
     /// For executor G. The others take only the offset and the sub-iterations.
     pub kernel: Tuning,
-    pub nics: verbs::Options,
+    pub nics: NicOptions,
     pub style: Style,
     pub hides_variables: bool,
     pub shows_iterations: bool,

@@ -2,32 +2,28 @@
 
 use std::collections::BTreeMap;
 
-use crate::backends::transport::KINDS;
+use super::Flags;
 use crate::report::{Experiment, FaultKind, MpiLibrary, Report};
 
 #[derive(Clone)]
 pub(super) struct Rerun<'a> {
     report: &'a Report,
+    known: &'a Flags,
     mpi: Option<&'a MpiLibrary>,
     variables: BTreeMap<String, String>,
     flags: BTreeMap<String, String>,
 }
 
 impl<'a> Rerun<'a> {
-    pub(super) fn new(
-        report: &'a Report,
-        transport: &str,
-        bytes: u64,
-        defaults: &BTreeMap<String, String>,
-    ) -> Self {
+    pub(super) fn new(report: &'a Report, transport: &str, bytes: u64, known: &'a Flags) -> Self {
         let mpi = report.mpi.as_ref();
         let mut flags = report.options.clone();
-        flags.retain(|flag, value| defaults.get(flag) != Some(value));
+        flags.retain(|flag, value| known.defaults.get(flag) != Some(value));
         flags.extend(report.seed.map(|seed| ("seed".into(), seed.to_string())));
         flags.extend(mpi.map(|mpi| ("mpi-lib".into(), mpi.path.clone())));
         flags.extend([("size".into(), bytes.to_string()), ("perturb".into(), "0".into())]);
         let variables = mpi.map(|mpi| mpi.settings.clone()).unwrap_or_default();
-        let mut rerun = Self { report, mpi, variables, flags };
+        let mut rerun = Self { report, known, mpi, variables, flags };
         if mpi.is_none() {
             for flag in ["listen", "connect", "ranks"] {
                 rerun.flags.extend(rerun.given(flag).map(|value| (flag.into(), value)));
@@ -45,8 +41,8 @@ impl<'a> Rerun<'a> {
 
     /// Leaves out the flags that the transport would refuse.
     fn through(mut self, transport: &str) -> Self {
-        for other in KINDS.iter().filter(|kind| kind.name != transport) {
-            self.flags.retain(|flag, _| !other.flags.contains(&flag.as_str()));
+        for (_, theirs) in self.known.by_transport.iter().filter(|(name, _)| *name != transport) {
+            self.flags.retain(|flag, _| !theirs.contains(&flag.as_str()));
         }
         self.flags.insert("transport".into(), transport.into());
         self

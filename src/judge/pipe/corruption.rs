@@ -1,18 +1,15 @@
 //! The pattern in a transport's damage.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use super::Flags;
 use super::commands::Rerun;
 use crate::report::{Corruption, Report, Status};
 
 /// The ladder's rungs are multiples of this from 4 bytes on, and their usual neighbours are not.
 const ALIGNMENT: u64 = 4;
 
-pub(super) fn describe(
-    report: &Report,
-    transport: &str,
-    defaults: &BTreeMap<String, String>,
-) -> Option<Corruption> {
+pub(super) fn describe(report: &Report, transport: &str, flags: &Flags) -> Option<Corruption> {
     let with = |status| report.tests_of(transport).filter(move |test| test.status == status);
     let sizes = |status| with(status).map(|test| test.message_bytes()).collect::<Vec<_>>();
     let failed = sizes(Status::Corrupt);
@@ -22,7 +19,7 @@ pub(super) fn describe(
         faults.map(|fault| fault.kind).collect::<BTreeSet<_>>().into_iter().collect();
     let transports = report.pipe.iter().flat_map(|pipe| &pipe.transports);
     let is_clean = |name: &&String| report.tests_of(name).all(|test| test.status == Status::Pass);
-    let rerun = Rerun::new(report, transport, smallest_bytes, defaults);
+    let rerun = Rerun::new(report, transport, smallest_bytes, flags);
     Some(Corruption {
         smallest_bytes,
         failed_sizes: failed.len() as u64,

@@ -8,15 +8,22 @@ use std::collections::BTreeMap;
 
 use crate::report::{Note, Report, Status, Test};
 
-/// Fills in each transport's summary and each rank's status. `defaults` holds the options that a
-/// suggested command can leave out.
-pub(crate) fn summarize(report: &mut Report, defaults: &BTreeMap<String, String>) {
+/// What a suggested command must know of `pipe`'s flags.
+pub(crate) struct Flags {
+    /// The values that it can leave out.
+    pub defaults: BTreeMap<String, String>,
+    /// Each transport, with the flags that only it takes.
+    pub by_transport: Vec<(&'static str, &'static [&'static str])>,
+}
+
+/// Fills in each transport's summary and each rank's status.
+pub(crate) fn summarize(report: &mut Report, flags: &Flags) {
     let Some(mut pipe) = report.pipe.clone() else { return };
     for summary in &mut pipe.transports {
         let tests: Vec<_> = report.tests_of(&summary.transport).collect();
         summary.status = tests.iter().map(|test| test.status).fold(Status::Skipped, Status::worse);
         curve::describe(summary, &tests);
-        summary.corruption = corruption::describe(report, &summary.transport, defaults);
+        summary.corruption = corruption::describe(report, &summary.transport, flags);
         report.notes.extend(capped_socket_buffer(report, &summary.details));
     }
     report.pipe = Some(pipe);

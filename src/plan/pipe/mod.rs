@@ -10,7 +10,7 @@ use clap::ValueEnum;
 pub(crate) use ring::Ring;
 
 use super::{Location, value_name};
-use crate::backends::verbs;
+use crate::plan::NicOptions;
 use crate::report::{self, Messages, Place};
 use crate::units::{SizeRange, format_size};
 
@@ -81,7 +81,7 @@ pub(crate) struct Plan {
     pub mpi_forms: Vec<MpiForm>,
     pub socket_buffer: Option<u64>,
     pub verbs_form: Option<VerbsForm>,
-    pub nic_options: verbs::Options,
+    pub nic_options: NicOptions,
 }
 
 impl Default for Plan {
@@ -100,7 +100,7 @@ impl Default for Plan {
             mpi_forms: Vec::new(),
             socket_buffer: None,
             verbs_form: None,
-            nic_options: verbs::Options::default(),
+            nic_options: NicOptions::default(),
         }
     }
 }

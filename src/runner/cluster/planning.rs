@@ -1,12 +1,12 @@
 //! From each rank's snapshot to shares that every rank has checked.
 
 use super::ClusterSession;
-use crate::backends::{Hardware, verbs};
+use crate::backends::Hardware;
 use crate::engine::{PADDING_BYTES, Settings};
 use crate::error::{Error, Result};
 use crate::plan::hosts::Hosts;
 use crate::plan::language::Inventory;
-use crate::plan::{Part, Share, Test, checks};
+use crate::plan::{NicOptions, Part, Share, Test, checks};
 use crate::ranks::Ranks;
 use crate::report::{Cluster, Note, Preset, Report};
 use crate::runner::{self, Size};
@@ -27,7 +27,7 @@ pub(crate) struct Intent<'a> {
     pub has_given_seed: bool,
     pub dry_run: bool,
     pub size: Size,
-    pub nics: &'a verbs::Options,
+    pub nics: &'a NicOptions,
     pub planner: ClusterPlanner<'a>,
 }
 

@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::*;
-use crate::backends::{Executor, Job, Memory, Outcome, Poll, Request, Shape, verbs};
+use crate::backends::{Executor, Job, Memory, Outcome, Poll, Request, Shape};
 use crate::engine::Length;
 use crate::integrity::Content;
-use crate::plan::Tuning;
 use crate::plan::language::Script;
 use crate::plan::presets::nic::{self, tests::active_nic};
 use crate::plan::presets::tests::options;
+use crate::plan::{NicOptions, Tuning};
 use crate::ranks::RankOptions;
 use crate::render::Format;
 use crate::report::FaultKind;
@@ -123,7 +123,7 @@ fn whole_report(
             has_given_seed: false,
             dry_run: false,
             size: Size::Given(SizeRange { first: BYTES, last: BYTES }),
-            nics: &verbs::Options::default(),
+            nics: &NicOptions::default(),
             planner,
         };
         let system =

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use crate::backends::transport::KINDS;
 use crate::engine::Settings;
 use crate::error::Error;
 use crate::judge;
@@ -38,7 +39,8 @@ impl Journal {
         let plan = Plan::default();
         let mut defaults = crate::runner::options(&Settings::default(), plan.range);
         defaults.extend(plan.options());
-        judge::pipe::summarize(&mut report, &defaults);
+        let by_transport = KINDS.iter().map(|kind| (kind.name, kind.flags)).collect();
+        judge::pipe::summarize(&mut report, &judge::pipe::Flags { defaults, by_transport });
         report
     }
 }

@@ -10,11 +10,10 @@ use std::rc::Rc;
 use super::cluster::{Cluster, Results};
 use super::console::Console;
 use super::variables::Variables;
-use crate::backends::verbs;
 use crate::engine::Settings;
 use crate::plan::language::Inventory;
 use crate::plan::presets::tests::node;
-use crate::plan::{Test, Transfer};
+use crate::plan::{NicOptions, Test, Transfer};
 use crate::report::{self, Status};
 use crate::system::{System, Vendor};
 
@@ -41,7 +40,7 @@ struct Outcome {
     text: String,
     /// What reached the runner.
     batches: Vec<(Settings, Vec<Test>)>,
-    nics: verbs::Options,
+    nics: NicOptions,
 }
 
 /// `command` is as typed in a shell, but without quotes: assignments, then arguments.
@@ -49,7 +48,7 @@ fn run(systems: Vec<System>, command: &str, measure: Measure) -> Outcome {
     let (text, batches) = (Rc::new(RefCell::new(String::new())), Rc::new(RefCell::new(Vec::new())));
     let nics = Rc::new(RefCell::default());
     let (sink, log, latest) = (text.clone(), batches.clone(), nics.clone());
-    let runner = Box::new(move |settings, nics: &verbs::Options, tests: &[Test]| {
+    let runner = Box::new(move |settings, nics: &NicOptions, tests: &[Test]| {
         log.borrow_mut().push((settings, tests.to_vec()));
         latest.replace(nics.clone());
         let result = |test: &Test| {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use clap::{ValueEnum, value_parser};
 
-use crate::plan::value_name;
+use super::value_name;
 use crate::units::{format_size, parse_size};
 
 /// The longest message that InfiniBand defines.
@@ -13,7 +13,7 @@ const MAX_CHUNK_BYTES: u64 = 1 << 31;
 #[derive(clap::Args, Clone, Debug, Default)]
 #[group(id = "rdma")]
 #[command(next_help_heading = "RDMA")]
-pub(crate) struct Options {
+pub(crate) struct NicOptions {
     /// Use only the NICs with these names, such as 'mlx5_[0-3],mlx5_8', or all but some, such as
     /// ^mlx5_4. Those that remain are numbered from 0
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
@@ -32,7 +32,7 @@ pub(crate) struct Options {
     pub nic_chunk: Option<u64>,
 
     /// The payload of a packet: 256, 512, 1K, 2K or 4K [default: the most that both ports take]
-    #[arg(long, value_name = "SIZE", value_parser = Options::parse_mtu)]
+    #[arg(long, value_name = "SIZE", value_parser = NicOptions::parse_mtu)]
     pub mtu: Option<u32>,
 
     /// The packets' service level, 0 to 15 [default: 0]
@@ -60,7 +60,7 @@ fn parse_chunk(text: &str) -> Result<u64, String> {
     (1..=MAX_CHUNK_BYTES).contains(&bytes).then_some(bytes).ok_or_else(limits)
 }
 
-impl Options {
+impl NicOptions {
     pub(crate) fn parse_mtu(text: &str) -> Result<u32, String> {
         match parse_size(text)? {
             bytes @ (256 | 512 | 1024 | 2048 | 4096) => Ok(bytes as u32),

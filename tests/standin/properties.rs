@@ -60,9 +60,8 @@ fn all_arrives(busmark: impl Fn(&str) -> Finished, seed: u64, cases: usize, size
             (random.u64(1..largest), any_offset(random), random.u32(1..4));
         let mut flags = format!("--size {bytes} --offset {offset} --sub-iterations {passes}");
         flags += &any_shape(random);
-        if random.bool() {
-            write!(flags, " --chunk {}", random.u64(bytes / 300..=bytes).max(1)).unwrap();
-        }
+        let chunk = random.bool().then(|| random.u64(bytes / 300..=bytes).max(1));
+        flags.extend(chunk.map(|chunk| format!(" --chunk {chunk}")));
         let mut tests: Vec<_> = (0..3).map(|_| any_kernel(random)).collect();
         tests.push(tests.join(" "));
         tests.push("G0->G0->G0\nG0->G0->N\nN->G0->G0\nG0G0->G0->G0".into());
@@ -76,7 +75,7 @@ fn all_arrives(busmark: impl Fn(&str) -> Finished, seed: u64, cases: usize, size
         // An own pattern goes with neither the driver's fill nor an unrolled write.
         match ["c0ffee", "mix:20,20,20,20,20"].get(random.usize(..4)) {
             Some(pattern) if !flags.contains("unroll") => flags += &format!(" --pattern {pattern}"),
-            _ if offset % 4 == 0 => {
+            _ if offset % 4 == 0 && chunk.unwrap_or(0) % 4 == 0 => {
                 tests.push(format!("N->D0->G0C0@{}", bytes.next_multiple_of(4)))
             }
             _ => {}

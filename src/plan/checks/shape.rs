@@ -62,14 +62,15 @@ fn check_workers(transfer: &Transfer) -> Verdict {
 fn check_fill(transfer: &Transfer) -> Verdict {
     let Transfer { route, bytes, tuning, .. } = transfer;
     let is_fill = route.mover.kind == MoverKind::Dma && route.sources.is_empty();
-    if is_fill && ![bytes, &tuning.offset].iter().all(|n| n.is_multiple_of(FILL_WORD_BYTES)) {
-        return Err(format!(
-            "without a source, executor D fills whole words, so the size ({bytes}) and the offset \
-             ({}) must be multiples of {FILL_WORD_BYTES}; executor G writes any bytes",
-            tuning.offset
-        ));
+    let chunk = tuning.chunk_bytes.filter(|chunk| chunk < bytes).unwrap_or(0);
+    let parts = [("the size", *bytes), ("the offset", tuning.offset), ("--chunk", chunk)];
+    match parts.iter().find(|(_, bytes)| is_fill && !bytes.is_multiple_of(FILL_WORD_BYTES)) {
+        Some((part, bytes)) => Err(format!(
+            "without a source, executor D fills whole words, so {part} ({bytes}) must be a \
+             multiple of {FILL_WORD_BYTES}; executor G writes any bytes"
+        )),
+        None => Ok(()),
     }
-    Ok(())
 }
 
 fn check_ping_pong_half(route: &Route) -> Verdict {

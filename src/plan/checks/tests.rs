@@ -40,7 +40,7 @@ fn executors_have_shapes_and_limits() {
         &machine,
         &[
             ("G0->D0->N", "at least one destination"),
-            ("N->D0->G0@6", "multiples of 4"),
+            ("N->D0->G0@6", "the size (6) must be a multiple of 4"),
             ("N->D0->H0", "cannot fill pageable memory"),
             ("N->B0->G0", "takes one source"),
             ("G0->T0->G0G1", "one source and one destination"),
@@ -57,7 +57,9 @@ fn executors_have_shapes_and_limits() {
         ],
     );
     let shifted = machine.expand("N->D0->G0", &[8], tuned(|t| t.offset = 2)).unwrap();
-    assert_says(&message(machine.check(&shifted)), "the offset (2) must be multiples of 4");
+    assert_says(&message(machine.check(&shifted)), "the offset (2) must be a multiple of 4");
+    let chunked = machine.expand("N->D0->G0", &[8], tuned(|t| t.chunk_bytes = Some(6))).unwrap();
+    assert_says(&message(machine.check(&chunked)), "--chunk (6) must be a multiple of 4");
 }
 
 #[test]

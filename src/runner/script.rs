@@ -14,7 +14,9 @@ pub(crate) fn planner(
 ) -> impl Fn(&System, SizeRange) -> Result<Vec<Test>> {
     move |system, sizes| {
         let inventory = Inventory::of(std::slice::from_ref(system));
-        let tests = script.expand(&inventory, &sizes.doublings(), tuning)?;
+        let sizes = sizes.doublings();
+        script.check_can_be_held(&sizes, system.available_memory_bytes.unwrap_or(u64::MAX))?;
+        let tests = script.expand(&inventory, &sizes, tuning)?;
         checks::check_options_take_effect(&tests, &tuning).map(|()| tests)
     }
 }

@@ -19,7 +19,8 @@ fn each_limit_is_named_under_a_memory_cap() {
         ("C0->C0:4097->N".into(), "limit of 4096 threads"),
         ("G0->G0:16777217->N".into(), "limit of 16777216 blocks"),
         ("C0->C0->C0@600M".into(), "needs 1.2 GiB"),
-        ("C0->C0->C0 ".repeat(50_000), "no size fits"),
+        ("C0->C0->C0 ".repeat(41_000), "no size fits"),
+        ("C[0..999999]->C0->N".into(), "for their plan and report alone"),
     ] {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();

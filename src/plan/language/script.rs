@@ -12,9 +12,12 @@ use super::{MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_PLAN_TRANSFERS, MAX_TEST_TRANSFE
 use crate::error::{Error, Result};
 use crate::plan::{Pong, Route, Share, Test, Transfer, Tuning, checks};
 use crate::text::{is_space, printable, quoted, too_large, with_line_feeds};
-use crate::units::format_size;
+use crate::units::{approximate_size, format_size};
 
 const MAX_REPORTED_MISTAKES: usize = 5;
+/// What the plan and the report of a dry run take, at least.
+const BYTES_PER_TEST: u64 = 512;
+const BYTES_PER_TRANSFER: u64 = 1024;
 const EXAMPLE: &str = "'C0->D0->G0'";
 
 /// Text that is known to be well formed and to hold a test.
@@ -26,7 +29,8 @@ pub(crate) struct Script {
     /// `None` for the command line.
     file_name: Option<String>,
     text: String,
-    uses_default_size: bool,
+    /// The least memory for the tests that run once, and for those that run at each size.
+    least_bytes: [u64; 2],
 }
 
 /// A line that is neither blank nor a comment.
@@ -65,7 +69,21 @@ impl Script {
 
     /// Whether any transfer takes its size from the `sizes` given to [`Self::expand`].
     pub(crate) fn uses_default_size(&self) -> bool {
-        self.uses_default_size
+        self.least_bytes[1] > 0
+    }
+
+    /// Refuses, before anything is built, tests that are too many to keep in `free_bytes`.
+    pub(crate) fn check_can_be_held(&self, sizes: &[u64], free_bytes: u64) -> Result<()> {
+        let [once, at_each_size] = self.least_bytes;
+        let needed = once + at_each_size * sizes.len() as u64;
+        if needed <= free_bytes {
+            return Ok(());
+        }
+        let [needed, free] = [needed, free_bytes].map(approximate_size);
+        Err(Error::input(format!(
+            "so many transfers need {needed} of memory for their plan and report alone, where \
+             {free} is free; split the tests over several runs"
+        )))
     }
 
     /// One test for each line and size. A line whose transfers have their own sizes runs once.
@@ -125,7 +143,7 @@ impl Script {
         sizes: &[u64],
         fill: impl Fn(Test, &[Entry], u64) -> Parsed<T>,
     ) -> Result<Vec<T>> {
-        if sizes.is_empty() && self.uses_default_size {
+        if sizes.is_empty() && self.uses_default_size() {
             return Err(Error::input("a transfer has no size: give --size, or add @SIZE to it"));
         }
         let (mut budget, mut test_count) = (Budget::default(), 0);
@@ -158,17 +176,21 @@ impl Script {
     }
 
     fn checked(file_name: Option<String>, text: String) -> Result<Self> {
-        let script = Self { file_name, text, uses_default_size: false };
-        let (mut has_test, mut uses_default_size) = (false, false);
+        let script = Self { file_name, text, least_bytes: [0; 2] };
+        let mut least_bytes = [0; 2];
         let mut budget = Budget::default();
         let mut mistakes = Vec::new();
         for line in script.lines() {
             let checked = line.entries().and_then(|entries| {
-                has_test |= !entries.is_empty();
-                uses_default_size |= entries.iter().any(Entry::uses_default_size);
-                entries
-                    .iter()
-                    .try_for_each(|entry| budget.spend(entry, entry.fewest_transfers(), 1))
+                for entry in &entries {
+                    budget.spend(entry, entry.fewest_transfers(), 1)?;
+                }
+                if !entries.is_empty() {
+                    let repeats = entries.iter().any(Entry::uses_default_size);
+                    least_bytes[usize::from(repeats)] +=
+                        BYTES_PER_TEST + budget.in_test * BYTES_PER_TRANSFER;
+                }
+                Ok(())
             });
             budget.end_test();
             if let Err(mistake) = checked {
@@ -185,13 +207,13 @@ impl Script {
         if !mistakes.is_empty() {
             return Err(Error::input(mistakes.join("\n\n")));
         }
-        if !has_test {
+        if least_bytes == [0; 2] {
             return Err(Error::input(match &script.file_name {
                 Some(name) => format!("{name} holds no test: write one a line, such as {EXAMPLE}"),
                 None => format!("no transfer was given: name one, such as {EXAMPLE}"),
             }));
         }
-        Ok(Self { uses_default_size, ..script })
+        Ok(Self { least_bytes, ..script })
     }
 
     fn lines(&self) -> impl Iterator<Item = Line<'_>> {

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::Path;
 use crate::error::{Error, Result};
 use crate::report::PathKind;
+use crate::text::is_zero_width;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const BUILT_IN: [(&str, &str); 2] = [
@@ -54,14 +55,17 @@ impl Profile {
     fn parse(text: &str) -> Result<Self> {
         let plain = |c| match c {
             '\u{201c}' | '\u{201d}' => '"',
-            c if c != '\n' && crate::text::is_space(c) => ' ',
+            c if c != '\n' && c.is_whitespace() => ' ',
             c => c,
         };
-        let text: String = text.chars().map(plain).collect();
+        let text: String = text.chars().filter(|&c| !is_zero_width(c)).map(plain).collect();
         let profile: Self =
             toml::from_str(&text).map_err(|error| Error::input(error.to_string()))?;
         if profile == Self::default() {
             return Err(Error::input("it sets nothing: give it an [expect] or a [floors] table"));
+        }
+        if profile.expect.gpu_name.as_ref().is_some_and(|name| name.trim().is_empty()) {
+            return Err(Error::input("gpu-name is empty, which every GPU would match"));
         }
         if profile.floors.contains_key(&PathKind::Gpu) {
             return Err(Error::input("the floor for a GPU's memory is called gpu-memory"));
@@ -93,12 +97,20 @@ mod tests {
     }
 
     #[test]
+    fn text_pasted_from_a_page_means_what_it_shows() {
+        let profile =
+            Profile::parse("[expect]\ngpu-\u{ad}name = “H\u{200b}100\u{a0}PCIe”").unwrap();
+        assert_eq!(profile.expect.gpu_name.unwrap(), "H100 PCIe");
+    }
+
+    #[test]
     fn a_mistake_is_named_rather_than_ignored() {
         for (text, words) in [
             ("[floors]\nhost_to_gpu = 48", "host-to-gpu"),
             ("[expect]\ngpu = 8", "line 2"),
             ("[floors]\nnic = -1", "above zero"),
             ("[floors]\nnic = nan", "above zero"),
+            ("[expect]\ngpu-name = ''", "gpu-name is empty"),
             ("# nothing", "sets nothing"),
         ] {
             let error = Profile::parse(text).unwrap_err().to_string();

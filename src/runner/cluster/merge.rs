@@ -120,7 +120,9 @@ pub(super) fn merge(
     let bytes = all.iter().map(|one| one.iteration_bytes).fold(0, u64::saturating_add);
     let mut notes = notes(&all, name_of);
     let (mut sums, mut transfers) = (OverRanks::default(), Vec::new());
-    for one in all {
+    for (rank, mut one) in (0..).zip(all) {
+        // The number becomes an index, so a peer's word for it is not taken.
+        one.sums.ranks.iter_mut().for_each(|result| result.rank = rank);
         add(&mut sums, one.sums);
         transfers.extend(one.transfers);
     }
@@ -161,8 +163,8 @@ pub(super) fn merge(
 
 fn add(sums: &mut OverRanks, other: OverRanks) {
     let join = |a: Option<Spread>, b: Option<Spread>| a.into_iter().chain(b).reduce(Spread::join);
-    sums.transfers += other.transfers;
-    sums.corrupt_transfers += other.corrupt_transfers;
+    sums.transfers = sums.transfers.saturating_add(other.transfers);
+    sums.corrupt_transfers = sums.corrupt_transfers.saturating_add(other.corrupt_transfers);
     sums.moved_bytes = sums.moved_bytes.saturating_add(other.moved_bytes);
     sums.checked_bytes = sums.checked_bytes.saturating_add(other.checked_bytes);
     sums.rank_gb_per_s = join(sums.rank_gb_per_s, other.rank_gb_per_s);

@@ -138,7 +138,7 @@ fn bad_input_is_refused_by_name() {
         ("tune C0-", "quote"),
         ("stress --sources X", "CPHBDKGFUMN"),
         ("stress --transfers 257", "at most 256"),
-        ("stress --executors C --threads 0", "0 threads"),
+        ("stress --executors C --threads 0", "0 workers"),
         ("stress --executors C --size 1000T", "the largest size that fits"),
         ("stress --executors C --failures /dev/null/failed.cfg", "cannot write"),
     ] {

@@ -77,7 +77,7 @@ impl Spread {
 
     /// The spread of the figures of both.
     pub(crate) fn join(mut self, other: Self) -> Self {
-        self.count += other.count;
+        self.count = self.count.saturating_add(other.count);
         self.mean += (other.mean - self.mean) * other.count as f64 / self.count as f64;
         if other.lowest < self.lowest {
             (self.lowest, self.lowest_rank) = (other.lowest, other.lowest_rank);

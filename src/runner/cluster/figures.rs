@@ -75,7 +75,10 @@ impl Figures {
             cell.gb_per_s = cell.gb_per_s.and(mean);
             cell.latency_seconds = cell.latency_seconds.and(mean);
             cell.spread = spread.filter(|spread| spread.count > 1);
-            tables[table].cells.push(cell);
+            // The number may be a peer's.
+            if let Some(table) = tables.get_mut(table) {
+                table.cells.push(cell);
+            }
         }
         tables.iter_mut().for_each(|table| judge::presets::compare(table, commands));
     }

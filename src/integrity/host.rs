@@ -12,6 +12,9 @@ const LAP_BYTES: u64 = UNIT_BYTES << 32;
 /// How much is compared before looking whether anything differed.
 const BLOCK_BYTES: usize = 4096;
 const PREFETCH_BYTES: usize = 4096;
+/// A core fetches more from memory when its prefetchers follow several streams at once.
+const WAYS: usize = 3;
+const LEAST_WAY_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stores {
@@ -39,7 +42,7 @@ pub(crate) fn check(bytes: &[u8], position: u64, image: &Image) -> Check {
     stretches(image, position, bytes.len()).fold(Check::default(), |total, stretch| {
         let (bytes, is_payload) = (&bytes[stretch.within(position)], stretch.is_payload);
         let part = if stretch.whole_lines {
-            simd::run(OverLines { stretch, visitor: Compare { bytes } })
+            stretch.compare_lines(bytes)
         } else {
             stretch.compare_bytes(bytes)
         };
@@ -92,6 +95,25 @@ impl Stretch<'_> {
         }
     }
 
+    fn compare_lines(&self, bytes: &[u8]) -> Check {
+        let in_order = |skipped: usize| {
+            let stretch =
+                Stretch { span: self.span.start + skipped as u64..self.span.end, ..*self };
+            simd::run(OverLines { stretch, visitor: Compare { bytes: &bytes[skipped..] } })
+        };
+        let is_long = self.is_payload && bytes.len() >= WAYS * LEAST_WAY_BYTES;
+        let Some(key) = plain_key(self.content).filter(|_| is_long) else { return in_order(0) };
+        // An odd count of lines keeps the ways from fighting over cache sets.
+        let front = ((bytes.len() / LINE_BYTES / WAYS - 1) | 1) * WAYS * LINE_BYTES;
+        if let Some(checksum) = simd::run(Skim { stretch: self, key, bytes: &bytes[..front] }) {
+            return Check { mismatch: None, checksum }.merge(in_order(front));
+        }
+        // If a late write has mended it since, all of it is reported as having differed.
+        let all = Mismatch { first: self.span.start, last: self.span.end - 1, bytes: 1 };
+        let found = in_order(0);
+        Check { mismatch: found.mismatch.or(Some(all)), ..found }
+    }
+
     fn compare_bytes(&self, bytes: &[u8]) -> Check {
         let mut total = Check::default();
         self.each_byte(|index, expected| {
@@ -124,6 +146,11 @@ impl<L: Line> Stream<L> {
         let (state, step) = first_state_and_step(key, position / UNIT_BYTES, content.uniform);
         Self { state: L::from_lanes(&state), step: L::from_lanes(&step) }
     }
+}
+
+/// The key of a content that is one stream and nothing else.
+fn plain_key(content: &Content) -> Option<[u32; 4]> {
+    content.keys().next().filter(|_| content.stencil.is_none() && content.streams.len() == 1)
 }
 
 fn first_state_and_step(key: [u32; 4], unit: u64, uniform: bool) -> (Lanes, Lanes) {
@@ -203,10 +230,7 @@ impl<V: Visitor> Loop for OverLines<'_, V> {
     #[inline(always)]
     fn run<L: Line>(self) -> V::Output {
         let (content, position) = (self.stretch.content, self.stretch.span.start);
-        if content.stencil.is_none()
-            && content.streams.len() == 1
-            && let Some(key) = content.keys().next()
-        {
+        if let Some(key) = plain_key(content) {
             return self.visit(Stream::<L>::new(content, key, position));
         }
         let mut streams = Vec::with_capacity(content.streams.len());
@@ -278,6 +302,38 @@ impl Visitor for Compare<'_> {
     }
 }
 
+/// Compares [`WAYS`] equal parts side by side. It gives the checksum if nothing differs.
+struct Skim<'a> {
+    stretch: &'a Stretch<'a>,
+    key: [u32; 4],
+    bytes: &'a [u8],
+}
+
+impl Loop for Skim<'_> {
+    type Output = Option<u32>;
+
+    #[inline(always)]
+    fn run<L: Line>(self) -> Option<u32> {
+        let (Stretch { content, span, .. }, length) = (self.stretch, self.bytes.len() / WAYS);
+        let first = Stream::<L>::new(content, self.key, span.start);
+        let mut ways = [first; WAYS];
+        for (index, way) in ways.iter_mut().enumerate() {
+            // All ways keep the one step, which saves registers.
+            way.state = Stream::new(content, self.key, span.start + (index * length) as u64).state;
+        }
+        let (mut differences, mut sum) = (L::splat(0), L::splat(0));
+        for offset in (0..length).step_by(LINE_BYTES) {
+            for (index, way) in ways.iter_mut().enumerate() {
+                let expected = way.next();
+                // SAFETY: the bytes are `WAYS` parts of whole lines.
+                let found = unsafe { L::load(self.bytes.as_ptr().add(index * length + offset)) };
+                (differences, sum) = (differences.or(expected.xor(found)), sum.add(expected));
+            }
+        }
+        if differences.lanes() == Lanes::default() { Some(sum.lane_sum()) } else { None }
+    }
+}
+
 /// Finds the wrong bytes of a block that differed.
 #[cold]
 fn locate(block: &[u8], stretch: &Stretch) -> Check {
@@ -294,5 +350,31 @@ fn locate(block: &[u8], stretch: &Stretch) -> Check {
     Check {
         mismatch: Some(Mismatch { first: start + first, last: start + last, bytes }),
         checksum: 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_stretch_is_checked_to_its_every_line() {
+        for lines in (0..2 * WAYS).map(|more| WAYS * LEAST_WAY_BYTES / LINE_BYTES + more) {
+            let mut bytes = vec![0; lines * LINE_BYTES];
+            let image = Image::plain(Content::new(1, 2, 3), 0..bytes.len() as u64);
+            fill(&mut bytes, 0, &image, Stores::Cached);
+            let words = bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
+            let clean = check(&bytes, 0, &image);
+            assert!(clean.mismatch.is_none());
+            assert_eq!(clean.checksum, words.fold(0, u32::wrapping_add));
+            let edges = (0..=WAYS).map(|way| lines * way / WAYS);
+            for line in edges.flat_map(|edge| edge.saturating_sub(8)..lines.min(edge + 8)) {
+                let at = line * LINE_BYTES + line % LINE_BYTES;
+                bytes[at] ^= 1;
+                let found = check(&bytes, 0, &image).mismatch.unwrap();
+                assert_eq!((found.first, found.last, found.bytes), (at as u64, at as u64, 1));
+                bytes[at] ^= 1;
+            }
+        }
     }
 }

@@ -105,8 +105,10 @@ impl Memtest {
         session.report.options.retain(|name, _| name == "timeout");
         session.report.options.extend(self.options());
         let system = &session.hardware.system;
-        let targets =
-            self.memories_of(system).and_then(|all| targets(system, &all, self.amount, false));
+        let targets = self.memories_of(system).and_then(|all| {
+            let all = targets(system, &all, self.amount, false);
+            all.iter().find_map(|target| target.refusal.clone()).map_or(Ok(all), Err)
+        });
         let targets = ranks.agree(targets)?;
         let mut reports = Reports::without_tests(&session.report, ranks.rank(), None);
         if request.dry_run {
@@ -137,7 +139,8 @@ impl Memtest {
     ) -> Result<(Vec<Test>, Option<Error>)> {
         let (ranks, duration) = (&session.ranks, self.duration.unwrap_or_default());
         let settings = MemtestSettings { level: self.level, seed: session.settings.seed, duration };
-        let running = ranks.agree(MemoryTests::start(&session.hardware, targets, settings))?;
+        let running =
+            ranks.agree(MemoryTests::start_exact(&session.hardware, targets, settings))?;
         let journal = Journal::new((session.report.clone(), ranks.rank(), running.results.clone()));
         context.keep_drafts(session, &journal, |(report, rank, results), why| {
             let mut reports = Reports::without_tests(report, *rank, Some(why.clone()));

@@ -44,7 +44,7 @@ pub(super) fn lines(report: &Report) -> Vec<String> {
 }
 
 fn percent(coverage: &Coverage) -> String {
-    format!("{:.1}%", 100.0 * coverage.tested_bytes as f64 / coverage.total_bytes.max(1) as f64)
+    format!("{:.1}%", coverage.percent())
 }
 
 /// The stages of the first test, if it had several.

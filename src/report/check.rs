@@ -157,6 +157,12 @@ impl PathKind {
         super::load::saved_word(self)
     }
 
+    /// Whether its data crosses the host link of each of its devices.
+    pub(crate) fn loads_host_link(self) -> bool {
+        use PathKind::{GpuToHost, HostBothWays, HostLinks, HostToGpu, Nic};
+        matches!(self, HostToGpu | GpuToHost | HostBothWays | HostLinks | Nic)
+    }
+
     pub(crate) fn uses_gpu(self) -> bool {
         !matches!(
             self,

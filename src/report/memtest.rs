@@ -17,6 +17,12 @@ pub struct Coverage {
     pub limited_by: Option<String>,
 }
 
+impl Coverage {
+    pub(crate) fn percent(&self) -> f64 {
+        100.0 * self.tested_bytes as f64 / self.total_bytes.max(1) as f64
+    }
+}
+
 /// The course of a memory test. Offsets count within the tested bytes, and are not physical.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

@@ -1,8 +1,6 @@
 //! Who hears of a command while it runs.
 
-use std::sync::{Arc, Mutex, PoisonError};
-
-use super::{Reports, Session, Sink};
+use super::{Journal, Reports, Session, Sink};
 use crate::error::Error;
 use crate::interrupt;
 use crate::report::Test;
@@ -28,25 +26,6 @@ impl Observer for () {}
 
 /// Hears what is being done, and what fraction of the whole is done.
 pub(crate) type Progress<'a> = &'a mut dyn FnMut(&str, f64);
-
-/// Results so far, where the watchdog can reach them while the measuring thread is stuck.
-pub(crate) struct Journal<T>(Arc<Mutex<T>>);
-
-impl<T> Journal<T> {
-    pub(crate) fn new(results: T) -> Self {
-        Self(Arc::new(Mutex::new(results)))
-    }
-
-    pub(crate) fn edit<U>(&self, change: impl FnOnce(&mut T) -> U) -> U {
-        change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-}
-
-impl<T> Clone for Journal<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
 
 /// The observer of a command, and the sink that keeps its drafts.
 pub(crate) struct Context<'a> {

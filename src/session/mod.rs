@@ -18,8 +18,9 @@ mod tests;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub(crate) use crate::os::thread::Journal;
 pub use context::Observer;
-pub(crate) use context::{Context, Journal, Progress};
+pub(crate) use context::{Context, Progress};
 pub(crate) use launch::launch;
 pub(crate) use outputs::OutputOptions;
 pub(crate) use prepare::{list_ranks, plan_offline};

@@ -47,7 +47,7 @@ impl NodeCheck {
                 break;
             }
             // The transfers have their buffers by now, and the memory test takes what they leave.
-            sweeps = sweeps.or_else(|| self.sweep_beside_load(std::mem::take(&mut targets)));
+            sweeps.get_or_insert_with(|| self.sweep_beside_load(std::mem::take(&mut targets)));
         }
         let Some((indexes, sweeps)) = sweeps else { return };
         for (index, test) in indexes.into_iter().zip(sweeps.finish()) {
@@ -58,10 +58,7 @@ impl NodeCheck {
         }
     }
 
-    fn sweep_beside_load(
-        &self,
-        targets: Vec<(usize, Target)>,
-    ) -> Option<(Vec<usize>, MemoryTests)> {
+    fn sweep_beside_load(&self, targets: Vec<(usize, Target)>) -> (Vec<usize>, MemoryTests) {
         let idle = targets.into_iter().filter(|(_, target)| target.is_undisturbed);
         let (indexes, mut targets): (Vec<_>, Vec<_>) = idle.unzip();
         let gpus: Vec<_> = targets.iter().map(|target| target.location.index).collect();
@@ -77,16 +74,14 @@ impl NodeCheck {
             &targets,
             self.memtest_settings(Duration::MAX),
         );
-        Some((indexes, sweeps.ok()?))
+        (indexes, sweeps)
     }
 }
 
 /// Gives each path whose transfers were damaged in the load those transfers as its result.
 fn blame_parts(round: &mut [Outcome], load: &Test) {
-    let mut transfers = load.transfers.iter();
-    for outcome in round.iter_mut().filter(|one| all_at_once::includes(&one.planned)) {
-        let count = outcome.planned.test.as_ref().map_or(0, |test| test.transfers.len());
-        let own: Vec<_> = transfers.by_ref().take(count).cloned().collect();
+    for (index, own) in all_at_once::parts(round.iter().map(|one| &*one.planned), load) {
+        let outcome = &mut round[index];
         if own.iter().any(|transfer| transfer.corrupt_iterations > 0) {
             let (name, iterations) = (outcome.path.name.clone(), load.iterations);
             let status = Status::Corrupt;
@@ -94,7 +89,7 @@ fn blame_parts(round: &mut [Outcome], load: &Test) {
                 name,
                 status,
                 iterations,
-                transfers: own,
+                transfers: own.into(),
                 ..Test::default()
             });
         }

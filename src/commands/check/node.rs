@@ -11,7 +11,7 @@ use crate::engine::memtest::{MemoryTests, MemtestSettings};
 use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::judge::check::cause::Evidence;
-use crate::judge::check::history::History;
+use crate::judge::check::history::{Dips, History};
 use crate::judge::check::verdict::{self, Measurement};
 use crate::judge::check::{Outcome, against_each_other, coverage, marks, waivers};
 use crate::judge::doctor;
@@ -54,6 +54,8 @@ pub(super) struct State {
     pub history: History,
     /// The report, once every path has been judged.
     pub judged: Option<Report>,
+    /// The bytes that have crossed each device's host link, by its PCI address or port.
+    moved_bytes: BTreeMap<String, u64>,
     /// With several ranks: each one, and on rank 0 the status that it last told of.
     pub ranks: Vec<Rank>,
 }
@@ -137,13 +139,14 @@ impl NodeCheck {
 
         let unmeasured: Vec<_> = paths.into_iter().map(Outcome::unmeasured).collect();
         let measured = Measurement { outcomes: unmeasured.clone(), ..Measurement::default() };
-        let (history, judged, ranks) = Default::default();
+        let (history, judged, ranks, moved_bytes) = Default::default();
         let state = Journal::new(State {
             blank,
             criteria: criteria.clone(),
             measured,
             history,
             judged,
+            moved_bytes,
             ranks,
         });
         Ok(Self { session, criteria, state, start: Instant::now(), whole, unmeasured })
@@ -172,7 +175,7 @@ impl NodeCheck {
         );
         let mut measured = self.state.edit(|state| state.measured.clone());
         measured.ending = interrupt::check().err();
-        measured.diagnoses = self.examine(&measured, watched.load);
+        measured.diagnoses = self.examine(watched.load);
         let evidence =
             Evidence { diagnoses: &measured.diagnoses, others_cpu_share: watched.others_cpu_share };
         evidence.explain_all(&mut measured.outcomes, &hardware.system);
@@ -187,21 +190,10 @@ impl NodeCheck {
     }
 
     /// The doctor's rules, with what the load showed.
-    fn examine(&self, measured: &Measurement, mut load: Load) -> Vec<doctor::Diagnosis> {
-        use PathKind::{GpuToHost, HostBothWays, HostLinks, HostToGpu, Nic};
-        let system = &self.session.hardware.system;
-        let mut moved = BTreeMap::<String, u64>::new();
-        for Outcome { planned, path, test, .. } in &measured.outcomes {
-            if let (HostToGpu | GpuToHost | HostBothWays | HostLinks | Nic, Some(test)) =
-                (path.kind, test)
-            {
-                let devices = planned.devices(system);
-                let each = test.moved_and_checked_bytes()[0] / devices.len().max(1) as u64;
-                devices.into_iter().for_each(|device| *moved.entry(device).or_default() += each);
-            }
-        }
-        load.moved_bytes =
-            measured.rounds.saturating_mul(moved.values().copied().max().unwrap_or(0));
+    fn examine(&self, mut load: Load) -> Vec<doctor::Diagnosis> {
+        let (system, moved) =
+            (&self.session.hardware.system, self.state.edit(|state| state.moved_bytes.clone()));
+        load.moved_bytes = moved.values().copied().max().unwrap_or(0);
         load.devices = moved.into_keys().collect();
 
         let mut diagnoses = doctor::examine(system, Some(&load));
@@ -217,8 +209,10 @@ impl NodeCheck {
         let (start, burn_in) = (self.start, self.criteria.burn_in);
         let burnt = || burn_in.map(|time| start.elapsed().div_duration_f64(time));
         let has_tests = self.unmeasured.iter().any(|one| one.planned.test.is_some());
+        let (mut dips, mut is_overtime) = (Dips::default(), false);
         loop {
             let mut round = self.round(context, &|done| burnt().unwrap_or(done).min(1.0));
+            let has_dip = burn_in.is_some() && dips.excuse(&mut round);
             let seconds = start.elapsed().as_secs_f64();
             self.keep_worst(&round);
             self.load_all(&mut round, context);
@@ -231,9 +225,12 @@ impl NodeCheck {
                 }
                 state.measured.rounds += 1;
             });
-            if !has_tests || burnt().is_none_or(|done| done >= 1.0) || interrupt::check().is_err() {
+            let is_over = burnt().is_none_or(|done| done >= 1.0);
+            // A dip in the last round gets one more, to show whether it lasts.
+            if !has_tests || is_over && (is_overtime || !has_dip) || interrupt::check().is_err() {
                 return;
             }
+            is_overtime = is_over;
         }
     }
 
@@ -252,6 +249,26 @@ impl NodeCheck {
         context: &mut Context,
     ) {
         context.test_finished(&result);
+        let parts = match round[index].path.kind {
+            PathKind::AllAtOnce => {
+                all_at_once::parts(round.iter().map(|one| &*one.planned), &result)
+            }
+            _ => vec![(index, &result.transfers[..])],
+        };
+        let system = &self.session.hardware.system;
+        self.state.edit(|state| {
+            for (part, transfers) in
+                parts.iter().filter(|(at, _)| round[*at].path.kind.loads_host_link())
+            {
+                let devices = round[*part].planned.devices(system);
+                let all: u64 = transfers.iter().map(|transfer| transfer.moved_bytes).sum();
+                let each = all / devices.len().max(1) as u64;
+                for device in devices {
+                    let moved = state.moved_bytes.entry(device).or_default();
+                    *moved = moved.saturating_add(each);
+                }
+            }
+        });
         self.state.edit(|state| {
             state.count(&result);
             state.history.add_faults(&result, self.start.elapsed().as_secs_f64());
@@ -278,15 +295,13 @@ impl NodeCheck {
         let due = round.iter().enumerate().filter(|(_, one)| is_due(one));
         let (indexes, gpus): (Vec<_>, Vec<_>) =
             due.map(|(index, one)| (index, one.planned.gpus()[0])).unzip();
-        self.session.free_buffers();
+        if !gpus.is_empty() {
+            self.session.free_buffers();
+        }
         let system = self.session.hardware.with_free_memory_of(&gpus);
         let memories: Vec<_> =
             gpus.iter().map(|&gpu| Location::new(MemoryKind::Device, gpu)).collect();
-        // Only a given size can be refused.
-        indexes
-            .into_iter()
-            .zip(targets(&system, &memories, None, true).unwrap_or_default())
-            .collect()
+        indexes.into_iter().zip(targets(&system, &memories, None, true)).collect()
     }
 
     /// Returns when the GPUs will be idle again.
@@ -298,13 +313,12 @@ impl NodeCheck {
     ) -> Instant {
         let (indexes, targets): (Vec<_>, Vec<_>) = self.memory_targets(round).into_iter().unzip();
         let settings = self.memtest_settings(Duration::ZERO);
-        if let Ok(tests) = MemoryTests::start(&self.session.hardware, &targets, settings) {
-            while !tests.wait(memtest::POLL_INTERVAL) && interrupt::check().is_ok() {
-                context.progress("memory test", done);
-            }
-            for (index, test) in indexes.into_iter().zip(tests.finish()) {
-                self.enter(round, index, test, context);
-            }
+        let tests = MemoryTests::start(&self.session.hardware, &targets, settings);
+        while !tests.wait(memtest::POLL_INTERVAL) && interrupt::check().is_ok() {
+            context.progress("memory test", done);
+        }
+        for (index, test) in indexes.into_iter().zip(tests.finish()) {
+            self.enter(round, index, test, context);
         }
         let freed = targets.iter().map(|target| target.bytes).max().unwrap_or(0);
         Instant::now() + Duration::from_secs_f64(freed as f64 / CLEARED_BYTES_PER_SECOND)

@@ -18,7 +18,7 @@ impl Bench {
         let hardware = Hardware::new(System::discover(), Duration::from_secs(30));
         let gpus: &[u32] = if kind.is_on_gpu() { &[0] } else { &[] };
         let system = hardware.with_free_memory_of(gpus);
-        let target = targets(&system, &[Location::new(kind, 0)], amount, false).unwrap().remove(0);
+        let target = targets(&system, &[Location::new(kind, 0)], amount, false).remove(0);
         let memory = hardware.swept_memory(target.location, target.bytes).unwrap();
         Self { position: memory.bytes() - 4096, tally: tally_of(&target, &system), memory }
     }

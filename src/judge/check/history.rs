@@ -14,6 +14,38 @@ const MAX_FAULTS: usize = 1000;
 const LEAST_SHARE_OF_START: f64 = 0.95;
 const LEAST_ROUNDS_TO_FADE: usize = 8;
 
+/// A dip is slight down to these shares of the path's floor and of its best sibling.
+const SLIGHT_DIP: [f64; 2] = [0.8, 0.7];
+
+/// The paths that were slow in the last round, by their indexes.
+#[derive(Default)]
+pub(crate) struct Dips(Vec<usize>);
+
+impl Dips {
+    /// Other tenants of a host can slow a path for longer than its attempts take, so a slight dip is
+    /// marginal unless the round before had it too. Tells whether there was such a one.
+    pub(crate) fn excuse(&mut self, round: &mut [Outcome]) -> bool {
+        let (before, mut has_dip) = (std::mem::take(&mut self.0), false);
+        for (index, outcome) in round.iter_mut().enumerate() {
+            if !outcome.is_doubtful() || outcome.path.verdict != PathVerdict::Slow {
+                continue;
+            }
+            self.0.push(index);
+            let path = &mut outcome.path;
+            let of_floor = path.gb_per_s.zip(path.floor_gb_per_s).map(|(rate, floor)| rate / floor);
+            let mut shares = [of_floor, path.share_of_best].into_iter().zip(SLIGHT_DIP);
+            if !before.contains(&index)
+                && shares.all(|(share, least)| share.is_none_or(|share| share >= least))
+            {
+                path.verdict = PathVerdict::Marginal;
+                path.cause = Some("slightly slow in a round, but never in two in a row".into());
+                has_dip = true;
+            }
+        }
+        has_dip
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct History {
     series: BTreeMap<(Quantity, String), Selection<[f64; 2]>>,
@@ -129,5 +161,28 @@ mod tests {
         assert_eq!(fading(&[50.0, 50.0, 50.0, 50.0, 49.0, 49.0, 49.0, 49.0]), None);
         assert_eq!(fading(&[55.0, 45.0, 50.0, 50.0, 50.0, 50.0, 46.0, 40.0]), None);
         assert_eq!(fading(&[50.0, 50.0, 45.0, 45.0]), None);
+    }
+
+    #[test]
+    fn a_slight_dip_counts_only_if_the_next_round_has_it_too() {
+        use PathVerdict::{Marginal, Pass, Slow};
+        let verdicts = |rates: &[f64]| {
+            let mut dips = Dips::default();
+            let verdict = |&rate: &f64| {
+                let mut round = [Outcome::unmeasured(Default::default())];
+                round[0].path.floor_gb_per_s = Some(41.0);
+                crate::judge::check::by_itself(
+                    &mut round[0].path,
+                    crate::report::Status::Pass,
+                    Some(rate),
+                );
+                assert_eq!(dips.excuse(&mut round), round[0].path.verdict == Marginal);
+                round[0].path.verdict
+            };
+            rates.iter().map(verdict).collect::<Vec<_>>()
+        };
+        assert_eq!(verdicts(&[48.0, 39.6, 48.0, 39.6]), [Pass, Marginal, Pass, Marginal]);
+        assert_eq!(verdicts(&[39.6, 39.6]), [Marginal, Slow]);
+        assert_eq!(verdicts(&[48.0, 20.0, 48.0]), [Pass, Slow, Pass]);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::integrity::TILE_BYTES;
 use crate::plan::Location;
 use crate::system::{Gpu, System};
@@ -56,6 +56,8 @@ pub(crate) struct Target {
     pub total_bytes: u64,
     /// Whether the user gave the size, so that less will not do.
     pub is_exact: bool,
+    /// Why the size that the user gave does not fit.
+    pub refusal: Option<Error>,
     /// Why it is less than all that is free.
     pub limited_by: Option<String>,
     /// Whether nothing else uses the memory, so that its regions should be equally fast.
@@ -93,7 +95,7 @@ pub(crate) fn targets(
     memories: &[Location],
     amount: Option<Amount>,
     is_modest: bool,
-) -> Result<Vec<Target>> {
+) -> Vec<Target> {
     let gpu = |at: Location| at.kind.is_on_gpu().then(|| &system.gpus[at.index as usize]);
     let is_hosts = |at: Location| gpu(at).is_none_or(|gpu| gpu.integrated);
     let free_and_total = |at: Location| match gpu(at) {
@@ -120,9 +122,6 @@ pub(crate) fn targets(
         let usable = free.saturating_sub(reserve);
         let in_use = gpu(location).is_some_and(|gpu| is_in_use(system, gpu));
         let (bytes, limited_by) = match amount {
-            Some(Amount::Bytes(bytes)) if bytes > usable => {
-                return Err(shortage(location, bytes, free, usable));
-            }
             Some(Amount::Bytes(bytes)) => (bytes, None),
             Some(Amount::Percent(percent)) => ((free as f64 * percent / 100.0) as u64, None),
             None if in_use => (free / MODEST_PARTS, Some("another process is using the GPU")),
@@ -130,14 +129,16 @@ pub(crate) fn targets(
             None if is_modest => (free / MODEST_PARTS, Some("the host uses the same memory")),
             None => ((free as f64 * HOST_SHARE) as u64, Some("the host needs some of it")),
         };
-        Ok(Target {
+        Target {
             location,
             bytes: bytes.min(usable) / TILE_BYTES * TILE_BYTES,
             total_bytes,
             is_exact: matches!(amount, Some(Amount::Bytes(_))),
+            refusal: (matches!(amount, Some(Amount::Bytes(_))) && bytes > usable)
+                .then(|| shortage(location, bytes, free, usable)),
             limited_by: limited_by.map(Into::into),
             is_undisturbed: !in_use && !is_hosts(location),
-        })
+        }
     };
     memories.iter().map(target).collect()
 }
@@ -168,7 +169,8 @@ mod tests {
         let memories = [(MemoryKind::Pinned, 0), (MemoryKind::Pinned, 1), (MemoryKind::Device, 0)];
         let memories = memories.map(|(kind, index)| Location::new(kind, index));
         let gibibytes = |amount, is_modest| {
-            let all = targets(&system, &memories, amount, is_modest)?;
+            let all = targets(&system, &memories, amount, is_modest);
+            all.iter().find_map(|one| one.refusal.clone()).map_or(Ok(()), Err)?;
             Ok((all.iter().map(|one| one.bytes).sum::<u64>() as f64 / 1024f64.powi(3) * 100.0)
                 .round()
                 / 100.0)

@@ -3,7 +3,7 @@
 use super::MOST_APART;
 use crate::render::grid::Grid;
 use crate::render::words;
-use crate::report::{Check, CheckedPath, PathKind, PathVerdict, Report, Test};
+use crate::report::{Check, CheckedPath, Coverage, PathKind, PathVerdict, Report, Test};
 use crate::units::format_size;
 
 /// Like paths that fared alike, in the order of their first.
@@ -59,10 +59,10 @@ fn slowest<'a>(group: &[&'a CheckedPath]) -> &'a CheckedPath {
     group.iter().copied().min_by(|a, b| rate(a).total_cmp(&rate(b))).unwrap_or(group[0])
 }
 
-/// The least share of its memory that any of some memory tests covered.
+/// The least percentage of its memory that any of some memory tests covered.
 fn least_tested(report: &Report, group: &[&CheckedPath]) -> Option<f64> {
     let coverages = group.iter().filter_map(|path| report.tests.get(path.test?)?.coverage.as_ref());
-    coverages.map(|one| one.tested_bytes as f64 / one.total_bytes.max(1) as f64).reduce(f64::min)
+    coverages.map(Coverage::percent).reduce(f64::min)
 }
 
 /// By how much a path's lowest rate in a burn-in is under its highest.
@@ -95,9 +95,7 @@ pub(super) fn table(report: &Report, check: &Check, apart: bool) -> Vec<String> 
             rates.join(" to "),
             limit,
             share.unwrap_or_default(),
-            least_tested(report, group)
-                .map(|share| format!("{:.1}%", 100.0 * share))
-                .unwrap_or_default(),
+            least_tested(report, group).map(|percent| format!("{percent:.1}%")).unwrap_or_default(),
             path.over_rounds
                 .as_ref()
                 .map(|rounds| rounds.worst_round.to_string())

@@ -15,18 +15,8 @@ mod ranks;
 mod rig;
 
 use libtest_mimic::Arguments;
+use node::remarks;
 use serde_json::Value;
-
-/// The name, verdict and cause of each path that did not simply pass.
-fn remarks(paths: &Value) -> Vec<String> {
-    let others = paths.as_array().unwrap().iter().filter(|path| path["verdict"] != "pass");
-    let text = |value: &Value| value.as_str().unwrap().to_owned();
-    others
-        .map(|path| {
-            format!("{} {}: {}", text(&path["verdict"]), text(&path["name"]), text(&path["cause"]))
-        })
-        .collect()
-}
 
 fn rules_with<'a>(status: &str, report: &'a Value) -> Vec<&'a str> {
     let findings = report["findings"].as_array().unwrap().iter();

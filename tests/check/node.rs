@@ -10,12 +10,15 @@ use std::sync::OnceLock;
 use harness::Finished;
 use serde_json::{Value, json};
 
-use crate::rig::{self, Rig, Vendor};
+use super::rig::{self, Rig, Vendor};
 
 /// A still `/proc/stat` keeps the other tests from making the node look busy.
 const ENTER: &str = r#"for part in sys proc/cpuinfo proc/cmdline proc/stat; do
     mount --bind "$0/$part" "/$part" || exit 99
-done; exec "$@""#;
+done
+if [ -e "$0/hostname" ]; then
+    hostname -F "$0/hostname" && mount --bind "$0/boot_id" /proc/sys/kernel/random/boot_id || exit 99
+fi; exec "$@""#;
 const H100: [&str; 4] = ["0x10de", "0x2330", "0x030200", "nvidia"];
 const BRIDGE: [&str; 4] = ["0x1000", "0xc030", "0x060400", "pcieport"];
 pub const MI300X: [&str; 4] = ["0x1002", "0x74a1", "0x120000", "amdgpu"];
@@ -27,11 +30,23 @@ pub struct Node {
     root: tempfile::TempDir,
     rig: Rig,
     cards: Vec<Value>,
+    libraries: Vec<PathBuf>,
 }
 
 pub fn can_be_made() -> bool {
     let trial = ["--map-root-user", "--mount", "mount", "--bind", "/dev/null", "/proc/cpuinfo"];
     Command::new("unshare").args(trial).output().is_ok_and(|done| done.status.success())
+}
+
+/// The name, verdict and cause of each path that did not simply pass.
+pub fn remarks(paths: &Value) -> Vec<String> {
+    let others = paths.as_array().unwrap().iter().filter(|path| path["verdict"] != "pass");
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    others
+        .map(|path| {
+            format!("{} {}: {}", text(&path["verdict"]), text(&path["name"]), text(&path["cause"]))
+        })
+        .collect()
 }
 
 fn nvml_folder() -> &'static Path {
@@ -101,8 +116,8 @@ impl Node {
     }
 
     fn on_bus(vendor: Vendor, model: [&str; 4], count: usize, per_port: usize) -> Self {
-        let node =
-            Self { root: tempfile::tempdir().unwrap(), rig: Rig::new(vendor), cards: vec![] };
+        let (root, rig) = (tempfile::tempdir().unwrap(), Rig::new(vendor));
+        let node = Self { root, rig, cards: vec![], libraries: vec![] };
         node.write("../proc/cpuinfo", "model name\t: Made up\nflags\t: fpu\n");
         node.write("../proc/cmdline", "pci=realloc=off\n");
         node.write("../proc/stat", "cpu 0 0 0 0 0 0 0 0\n");
@@ -168,7 +183,19 @@ impl Node {
     /// Adds an RDMA device with an active port, under a root port of its slot.
     pub fn nic(self, name: &str, [slot, function]: [usize; 2], model: [&str; 4]) -> Self {
         let address = format!("5ad0:{:02x}:00.{function}", 0x80 + slot);
-        self.add_device(&[format!("5ad0:00:{:02x}.0", 0x10 + slot), address.clone()], model);
+        self.nic_at(name, [format!("5ad0:00:{:02x}.0", 0x10 + slot), address], model)
+    }
+
+    /// The same, under the root port of a GPU that has one to itself.
+    #[allow(dead_code, reason = "the tests of clusters use it")]
+    pub fn nic_beside(self, name: &str, slot: usize, gpu: usize, model: [&str; 4]) -> Self {
+        let address = format!("5ad0:{:02x}:00.0", 0x80 + slot);
+        self.nic_at(name, [format!("5ad0:00:{:02x}.0", gpu + 1), address], model)
+    }
+
+    fn nic_at(self, name: &str, route: [String; 2], model: [&str; 4]) -> Self {
+        self.add_device(&route, model);
+        let [_, address] = route;
         for (file, text) in [
             ("node_type", "1: CA"),
             ("node_guid", "a088:c203:0012:3456"),
@@ -181,6 +208,20 @@ impl Node {
         }
         let link = self.root.path().join(format!("sys/class/infiniband/{name}/device"));
         symlink(format!("../../../bus/pci/devices/{address}"), link).unwrap();
+        self
+    }
+
+    /// Makes it a host of its own, with this name and a boot id to match.
+    #[allow(dead_code, reason = "the tests of clusters use it")]
+    pub fn named(self, host: &str) -> Self {
+        self.write("../hostname", host).write("../boot_id", &format!("boot-of-{host}\n"));
+        self
+    }
+
+    /// Puts a folder on the library path.
+    #[allow(dead_code, reason = "the tests of clusters use it")]
+    pub fn library(mut self, folder: &Path) -> Self {
+        self.libraries.push(folder.into());
         self
     }
 
@@ -227,9 +268,12 @@ impl Node {
 
     pub fn busmark(&self, arguments: &str) -> Command {
         let mut command = Command::new("unshare");
-        command.args(["--map-root-user", "--mount", "sh", "-c", ENTER]).arg(self.root.path());
+        command.args(["--map-root-user", "--mount", "--uts", "sh", "-c", ENTER]);
+        command.arg(self.root.path());
         command.arg(harness::binary()).args(arguments.split_whitespace());
-        let libraries = std::env::join_paths([rig::library_folder(), nvml_folder()]).unwrap();
+        let own = self.libraries.iter().map(PathBuf::as_path);
+        let libraries =
+            std::env::join_paths(own.chain([rig::library_folder(), nvml_folder()])).unwrap();
         self.rig.apply_to(&mut command).env("LD_LIBRARY_PATH", libraries);
         command.env("NVML_STANDIN", json!(self.cards).to_string());
         command
@@ -239,7 +283,7 @@ impl Node {
     #[track_caller]
     pub fn checked(&self, arguments: &str, status: i32) -> (Value, Vec<String>) {
         let report = self.check(&format!("--format json {arguments}")).exits(status).json();
-        let remarks = crate::remarks(&report["check"]["paths"]);
+        let remarks = remarks(&report["check"]["paths"]);
         (report, remarks)
     }
 

@@ -1,6 +1,7 @@
 //! One snapshot of a host's devices, links and settings.
 
 mod capture;
+mod counters;
 mod host;
 mod model;
 mod nics;
@@ -12,6 +13,7 @@ pub(crate) mod survey;
 mod sysroot;
 
 pub(crate) use capture::Source;
+pub(crate) use counters::Counters;
 pub use model::*;
 pub(crate) use runtime::{Inventory, RuntimeCause, RuntimeFailure};
 pub(crate) use sysroot::Sysroot;

@@ -15,6 +15,7 @@ pub(crate) const NIC_CHUNK: Flag = Flag("--nic-chunk");
 pub(crate) const NIC_PORT: Flag = Flag("--nic-port");
 pub(crate) const NICS: Flag = Flag("--nics");
 pub(crate) const PATTERN: Flag = Flag("--pattern");
+pub(crate) const PKEY: Flag = Flag("--pkey");
 pub(crate) const RELAXED_ORDERING: Flag = Flag("--relaxed-ordering");
 pub(crate) const REMOTE_GPU: Flag = Flag("--remote-gpu");
 pub(crate) const SIZE: Flag = Flag("--size");

@@ -1,6 +1,8 @@
 //! The flags that choose NICs and set up their connections.
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
 
 use clap::{ValueEnum, value_parser};
 
@@ -27,6 +29,19 @@ pub(crate) struct NicOptions {
     /// The entry of each port's GID table [default: on RoCE, the most routable]
     #[arg(long, value_name = "N")]
     pub gid_index: Option<u8>,
+
+    /// Choose each port's GID among its addresses in this subnet, such as 10.1.0.0/16
+    #[arg(long, value_name = "CIDR", value_parser = Subnet::parse, conflicts_with = "gid_index")]
+    pub gid_subnet: Option<Subnet>,
+
+    /// The partition, by its key, such as 0x8001 [default: each port's first full membership]
+    #[arg(long, value_name = "KEY", value_parser = parse_pkey)]
+    pub pkey: Option<u16>,
+
+    /// A packet is sent again after 4.096 µs x 2^N, up to 7 times; 1 to 31 [default: the most that
+    /// fits in --timeout, up to 20]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=31))]
+    pub ack_timeout: Option<u8>,
 
     /// The bytes in one RDMA request [default: 1M]
     #[arg(long, value_name = "SIZE", value_parser = parse_chunk)]
@@ -55,6 +70,49 @@ pub(crate) enum Switch {
     Off,
 }
 
+/// The addresses that start with the same bits as this one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Subnet {
+    address: IpAddr,
+    bits: u32,
+}
+
+impl Subnet {
+    fn parse(text: &str) -> Result<Self, String> {
+        let read = |(address, bits): (&str, &str)| {
+            Some(Self { address: address.parse().ok()?, bits: bits.parse().ok()? })
+        };
+        let subnet = text.split_once('/').and_then(read).filter(|it| it.bits <= it.width());
+        subnet.ok_or_else(|| "a subnet is an address and a length, such as 10.1.0.0/16".into())
+    }
+
+    fn width(self) -> u32 {
+        if self.address.is_ipv4() { 32 } else { 128 }
+    }
+
+    /// A GID holds an IPv4 address in its mapped form.
+    pub(crate) fn contains(self, gid: Ipv6Addr) -> bool {
+        let own = match self.address {
+            IpAddr::V4(address) => address.to_ipv6_mapped(),
+            IpAddr::V6(address) => address,
+        };
+        (own.to_bits() ^ gid.to_bits()).leading_zeros() >= 128 - self.width() + self.bits
+    }
+}
+
+impl fmt::Display for Subnet {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.address, self.bits)
+    }
+}
+
+fn parse_pkey(text: &str) -> Result<u16, String> {
+    let key =
+        text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u16::from_str_radix(hex, 16));
+    let key = key.ok().filter(|key| key & 0x7fff != 0);
+    key.ok_or_else(|| "a partition key is from 0x0001 to 0xffff, and not 0x8000".into())
+}
+
 fn parse_chunk(text: &str) -> Result<u64, String> {
     let bytes = parse_size(text)?;
     let limits = || format!("a request holds from 1 byte to {}", format_size(MAX_CHUNK_BYTES));
@@ -75,6 +133,9 @@ impl NicOptions {
             ("--nics", (!self.nics.is_empty()).then(|| self.nics.join(","))),
             ("--nic-port", number(self.nic_port)),
             ("--gid-index", number(self.gid_index)),
+            ("--gid-subnet", self.gid_subnet.map(|subnet| subnet.to_string())),
+            ("--pkey", self.pkey.map(|key| format!("{key:#06x}"))),
+            ("--ack-timeout", number(self.ack_timeout)),
             ("--nic-chunk", self.nic_chunk.map(|bytes| bytes.to_string())),
             ("--mtu", self.mtu.map(|bytes| bytes.to_string())),
             ("--service-level", number(self.service_level)),

@@ -22,7 +22,7 @@ const PRELUDE: &str = "#include <stddef.h>
 #include <infiniband/verbs.h>
 #define SAME(a, b) __builtin_types_compatible_p(a, b)
 typedef int c_int; typedef unsigned c_uint; typedef char c_char; typedef void c_void;
-typedef uint8_t u8; typedef uint64_t u64; typedef size_t usize;
+typedef uint8_t u8; typedef uint16_t u16; typedef uint64_t u64; typedef size_t usize;
 ";
 
 fn is_installed() -> bool {
@@ -69,19 +69,20 @@ fn structs() -> String {
         ibv_device_attr == {
             max_mr_size max_qp max_qp_wr max_cqe max_qp_rd_atom max_qp_init_rd_atom phys_port_cnt
         }
-        ibv_port_attr >= { state active_mtu gid_tbl_len max_msg_sz lid link_layer flags }
+        ibv_port_attr >= { state active_mtu gid_tbl_len max_msg_sz pkey_tbl_len lid link_layer flags }
         ibv_global_route == { dgid sgid_index hop_limit traffic_class }
         ibv_ah_attr == { grh dlid sl is_global port_num }
         ibv_qp_cap == { max_send_wr max_recv_wr max_send_sge max_recv_sge max_inline_data }
         ibv_qp_init_attr == { send_cq recv_cq cap qp_type }
         ibv_qp_attr == {
-            qp_state path_mtu rq_psn sq_psn dest_qp_num qp_access_flags ah_attr max_rd_atomic
+            qp_state path_mtu rq_psn sq_psn dest_qp_num qp_access_flags ah_attr pkey_index max_rd_atomic
             max_dest_rd_atomic min_rnr_timer port_num timeout retry_cnt rnr_retry
         }
         ibv_sge == { addr length lkey }
-        ibv_send_wr == { wr_id next sg_list num_sge opcode send_flags remote_addr rkey }
+        ibv_send_wr == { wr_id next sg_list num_sge opcode send_flags imm_data remote_addr rkey }
         ibv_recv_wr == { wr_id sg_list num_sge }
-        ibv_wc == { wr_id status vendor_err }
+        ibv_wc == { wr_id status vendor_err imm_data }
+        ibv_ece == { vendor_id options }
     };
     assert_eq!(fields, ABI.matches("\n    pub ").count(), "a field is missing from the list");
     checks

@@ -18,6 +18,9 @@ pub(super) const KIND: Kind = Kind {
         "nics",
         "nic-port",
         "gid-index",
+        "gid-subnet",
+        "pkey",
+        "ack-timeout",
         "mtu",
         "service-level",
         "traffic-class",
@@ -53,7 +56,7 @@ fn open_port(setup: &Setup) -> Result<Port> {
     let pair = setup.ranks.rank().min(setup.partner) as usize;
     // Without an active NIC, opening the first tells what state it is in.
     let nic = choices.into_iter().cycle().nth(pair).unwrap_or(0);
-    Port::open(&system.nics[nic as usize].name, options)
+    Ok(Port::open(&system.nics[nic as usize].name, options)?.within(setup.ranks.timeout()))
 }
 
 struct Rdma {
@@ -186,7 +189,8 @@ impl Transport for Rdma {
             self.wait_until(|channel| channel.sends_in_flight < channel.capacity.sends)?;
             let (offset, local) = self.locate(0, from, start)?;
             let there = self.channel.peer_buffer.plus(offset.wrapping_add(self.shift));
-            let how = if self.writes { Operation::AnnouncedWrite(there) } else { Operation::Send };
+            let how =
+                if self.writes { Operation::AnnouncedWrite(there, 0) } else { Operation::Send };
             // SAFETY: the caller vouches for the span, and a signal waits until it has gone.
             let posted = unsafe { self.channel.send(how, local, inline) };
             self.blame(posted)?;

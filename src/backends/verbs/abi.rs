@@ -149,7 +149,8 @@ pub(super) struct ibv_port_attr {
     pub gid_tbl_len: c_int,
     _capabilities: u32,
     pub max_msg_sz: u32,
-    _before_lid: [u16; 5],
+    _violations: [u32; 2],
+    pub pkey_tbl_len: u16,
     pub lid: u16,
     _before_layer: [u8; 10],
     pub link_layer: u8,
@@ -215,7 +216,8 @@ pub(super) struct ibv_qp_attr {
     _cap: ibv_qp_cap,
     pub ah_attr: ibv_ah_attr,
     _alternate_path: ibv_ah_attr,
-    _pkeys_and_draining: [u16; 3],
+    pub pkey_index: u16,
+    _alternate_pkey_and_draining: [u16; 2],
     pub max_rd_atomic: u8,
     pub max_dest_rd_atomic: u8,
     pub min_rnr_timer: u8,
@@ -244,7 +246,7 @@ pub(super) struct ibv_send_wr {
     pub num_sge: c_int,
     pub opcode: c_uint,
     pub send_flags: c_uint,
-    _immediate: u32,
+    pub imm_data: u32,
     /// `wr.rdma.remote_addr`
     pub remote_addr: u64,
     /// `wr.rdma.rkey`
@@ -268,5 +270,15 @@ pub(super) struct ibv_wc {
     pub status: c_uint,
     _opcode: c_uint,
     pub vendor_err: u32,
-    _length_and_sender: [u32; 7],
+    _length: u32,
+    pub imm_data: u32,
+    _sender: [u32; 5],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
+pub(super) struct ibv_ece {
+    pub vendor_id: u32,
+    pub options: u32,
+    _fields: u32,
 }

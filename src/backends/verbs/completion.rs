@@ -18,6 +18,11 @@ impl Completion {
         self.0.wr_id
     }
 
+    /// Of a receive that an announced write used up.
+    pub(super) fn immediate(&self) -> u32 {
+        u32::from_be(self.0.imm_data)
+    }
+
     pub(crate) fn verdict(&self) -> Verdict {
         Verdict { status: self.0.status, vendor_code: self.0.vendor_err }
     }
@@ -47,7 +52,8 @@ impl Verdict {
         let words = match status {
             _ if self.is_unanswered() => {
                 "the other end never answered: it is gone, a link is down, or the network drops \
-                 these packets (check routes, the GID, and the MTU of every hop)"
+                 these packets (check routes, the GID, the MTU of every hop, and that the ports' \
+                 rails meet)"
             }
             IBV_WC_RNR_RETRY_EXC_ERR => "the other end never had a receive ready",
             IBV_WC_LOC_PROT_ERR | IBV_WC_LOC_ACCESS_ERR => {

@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use super::queues::QueuePair;
-use super::traffic::{Exposed, Progress, Traffic};
+use super::region::Exposed;
+use super::traffic::{Progress, Traffic};
 use crate::backends::cpu::{GatedTeam, Team};
 use crate::backends::{Executor, Outcome, Poll, Shape};
 use crate::error::{Error, Result};

@@ -51,6 +51,7 @@ table! {
     ibv_query_device: fn(*mut ibv_context, *mut ibv_device_attr) -> c_int;
     ibv_query_port: fn(*mut ibv_context, u8, *mut ibv_port_attr) -> c_int;
     ibv_query_gid: fn(*mut ibv_context, u8, c_int, *mut [u64; 2]) -> c_int;
+    ibv_query_pkey: fn(*mut ibv_context, u8, c_int, *mut u16) -> c_int;
     ibv_alloc_pd: fn(*mut ibv_context) -> *mut ibv_pd;
     ibv_reg_mr: fn(*mut ibv_pd, *mut c_void, usize, c_int) -> *mut ibv_mr;
     ibv_dereg_mr: fn(*mut ibv_mr) -> c_int;
@@ -62,6 +63,8 @@ table! {
     #[optional] {
         ibv_reg_mr_iova2: fn(*mut ibv_pd, *mut c_void, usize, u64, c_uint) -> *mut ibv_mr;
         ibv_reg_dmabuf_mr: fn(*mut ibv_pd, u64, usize, u64, c_int, c_int) -> *mut ibv_mr;
+        ibv_query_ece: fn(*mut ibv_qp, *mut ibv_ece) -> c_int;
+        ibv_set_ece: fn(*mut ibv_qp, *mut ibv_ece) -> c_int;
     }
 }
 

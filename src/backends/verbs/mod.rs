@@ -5,9 +5,11 @@ mod channel;
 mod completion;
 mod device;
 mod executor;
+mod flush;
 mod gid;
 mod library;
 mod nic_context;
+mod pkey;
 mod port;
 mod preconditions;
 mod probe;
@@ -16,6 +18,7 @@ mod region;
 mod rendezvous;
 mod schedule;
 mod selection;
+mod stream;
 mod traffic;
 
 pub(crate) use channel::Channel;
@@ -25,6 +28,7 @@ pub(crate) use queues::Operation;
 pub(crate) use region::{Access, Local, Region};
 pub(crate) use rendezvous::executors;
 pub(crate) use selection::keep_nics;
+pub(crate) use stream::{StreamOffer, WriteStream};
 
 use super::Job;
 

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use super::End;
 use super::port::Port;
 use super::queues::{Capacity, CompletionQueue, QueuePair};
-use super::region::{Access, Region};
+use super::region::{Access, Exposed};
 use super::schedule::{self, DEFAULT_CHUNK_BYTES, DEPTH};
-use super::traffic::Exposed;
 use crate::backends::Memory;
 use crate::error::{Error, Result};
 use crate::plan::{Location, MemoryKind, NicOptions};
@@ -69,15 +68,7 @@ impl End<'_> {
             return Err(Error::input("a NIC cannot reach managed memory, whose pages move"));
         }
         let gpu = system.gpus.get(location.index as usize).filter(|_| location.kind.is_on_gpu());
-        let address = match gpu {
-            Some(_) => memory.device_address(),
-            None => memory.host_address().map(|address| address as u64),
-        };
-        let address = address.ok_or_else(|| Error::input("a NIC cannot reach such memory"))?;
-        // SAFETY: every buffer of a job has this extent, and the region is kept with its memory.
-        let region =
-            unsafe { Region::register(port, (address, self.job.extent), gpu, self.access()) }?;
-        Ok(Arc::new(Exposed { region, _memory: memory.clone() }))
+        Exposed::new(port, memory.clone(), self.job.extent, gpu, self.access()).map(Arc::new)
     }
 }
 

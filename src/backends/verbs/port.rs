@@ -2,6 +2,7 @@
 
 use std::ffi::c_uint;
 use std::net::Ipv6Addr;
+use std::time::Duration;
 
 use bytemuck::Zeroable;
 use serde::{Deserialize, Serialize};
@@ -10,8 +11,10 @@ use super::abi::*;
 use super::device::Device;
 use super::gid::Gid;
 use super::library::succeeded;
+use super::pkey::Pkey;
+use super::queues::{Capacity, CompletionQueue, Ece, QueuePair, RETRIES};
 use crate::error::{Error, Result};
-use crate::flag::{GID_INDEX, NIC_PORT, NICS};
+use crate::flag::{GID_INDEX, NIC_PORT, NICS, PKEY};
 use crate::plan::NicOptions;
 use crate::system::Sysroot;
 
@@ -22,11 +25,15 @@ const PORT_STATES: [&str; 4] = [
     "in state ARMED: its subnet manager has not finished",
 ];
 
+/// Gives a silent peer up after 2 s, for a caller that has no timeout to go by.
+const DEFAULT_ACK_TIMEOUT: u8 = 16;
+
 pub(crate) struct Port {
     pub(super) device: &'static Device,
     pub(super) number: u8,
     pub(super) options: NicOptions,
     pub address: PortAddress,
+    ack_timeout: u8,
 }
 
 /// What the other end must know of a port.
@@ -38,7 +45,9 @@ pub(crate) struct PortAddress {
     needs_global_route: bool,
     lid: u16,
     gid: Gid,
-    mtu_bytes: u32,
+    pub(super) pkey: Pkey,
+    ece: Option<Ece>,
+    pub(super) mtu_bytes: u32,
     pub max_message_bytes: u32,
     /// The reads that one of its queue pairs answers at a time.
     pub(super) reads_answered: u8,
@@ -50,6 +59,8 @@ pub(crate) struct PortAddress {
 pub(crate) struct Path {
     pub(super) route: ibv_ah_attr,
     mtu_bytes: u32,
+    /// An acknowledgement may take 4.096 µs times 2 to this power.
+    pub(super) ack_timeout: u8,
     pub(super) from: PortAddress,
     pub(super) to: PortAddress,
 }
@@ -61,18 +72,7 @@ impl Port {
         let (number, attributes) = choose_port(device, options.nic_port)?;
         let is_ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
         let name = format!("{nic}:{number}");
-        let entries = attributes.gid_tbl_len.clamp(0, 256) as usize;
-        let mut table = (0..=u8::MAX).take(entries).filter_map(|at| read_gid(device, number, at));
-        let gid = match options.gid_index {
-            Some(index) => read_gid(device, number, index).ok_or_else(|| {
-                let known: Vec<_> = table.map(|gid| gid.to_string()).collect();
-                let known = if known.is_empty() { "none".into() } else { known.join("; ") };
-                Error::input(format!("{GID_INDEX}: {name} has no GID {index}; it has {known}"))
-            })?,
-            None => if is_ethernet { Gid::best(table) } else { table.next() }.ok_or_else(|| {
-                Error::failed(format!("{name} has no GID; give its interface an IP address"))
-            })?,
-        };
+        let gid = choose_gid(device, number, &attributes, options)?;
         let most = 256 << (attributes.active_mtu.clamp(IBV_MTU_256, IBV_MTU_4096) - IBV_MTU_256);
         if let Some(bytes) = options.mtu.filter(|&bytes| bytes > most) {
             return Err(Error::input(format!("--mtu {bytes}: the active MTU of {name} is {most}")));
@@ -80,22 +80,39 @@ impl Port {
         let address = PortAddress {
             name,
             is_ethernet,
-            // These two options act only on a global route's header.
+            // These options act only on a global route's header.
             needs_global_route: is_ethernet
                 || attributes.flags & IBV_QPF_GRH_REQUIRED != 0
-                || options.gid_index.or(options.traffic_class).is_some(),
+                || options.gid_index.or(options.traffic_class).is_some()
+                || options.gid_subnet.is_some(),
             lid: attributes.lid,
             gid,
+            pkey: choose_pkey(device, number, attributes.pkey_tbl_len, options.pkey)?,
+            ece: None,
             mtu_bytes: options.mtu.unwrap_or(most),
             max_message_bytes: attributes.max_msg_sz,
             reads_answered: device.limits.max_qp_rd_atom.clamp(0, 255) as u8,
             first_sequence_number: fastrand::u32(..1 << 24),
         };
-        Ok(Self { device, number, options: options.clone(), address })
+        let ack_timeout = options.ack_timeout.unwrap_or(DEFAULT_ACK_TIMEOUT);
+        let mut port = Self { device, number, options: options.clone(), address, ack_timeout };
+        // Only a queue pair can be asked. If none can be made, the first real one tells why.
+        let trial = CompletionQueue::new(&port, 2)
+            .and_then(|completions| QueuePair::new(&port, &completions, Capacity::default()));
+        port.address.ece = trial.ok().and_then(|pair| pair.ece());
+        Ok(port)
+    }
+
+    /// Waits for acknowledgements as long as `timeout` allows, unless the options say how long.
+    pub(crate) fn within(self, timeout: Duration) -> Self {
+        // A NIC may take twice the time that it is given.
+        let fitting = (10..=20).rev().find(|&exponent| 2 * patience(exponent) <= timeout);
+        Self { ack_timeout: self.options.ack_timeout.or(fitting).unwrap_or(10), ..self }
     }
 
     pub(crate) fn path_to(&self, peer: &PortAddress) -> Result<Path> {
-        self.address.path_to(peer, self.number, &self.options)
+        let path = self.address.path_to(peer, self.number, &self.options)?;
+        Ok(Path { ack_timeout: self.ack_timeout, ..path })
     }
 }
 
@@ -112,6 +129,12 @@ impl PortAddress {
                 "{here} and {there}; choose a matching pair with {NICS}, {NIC_PORT} or {GID_INDEX}"
             )));
         }
+        if let Some(why) = self.pkey.conflict_with(peer.pkey) {
+            return Err(Error::failed(format!(
+                "{} has the partition key {} and {} has {}, so {why}; choose another with {PKEY}",
+                self.name, self.pkey, peer.name, peer.pkey
+            )));
+        }
         let mut route = ibv_ah_attr::zeroed();
         (route.dlid, route.port_num) = (peer.lid, port);
         route.sl = options.service_level.unwrap_or(0);
@@ -123,7 +146,13 @@ impl PortAddress {
             route.grh.traffic_class = options.traffic_class.unwrap_or(0);
         }
         let mtu_bytes = self.mtu_bytes.min(peer.mtu_bytes).max(256);
-        Ok(Path { route, mtu_bytes, from: self.clone(), to: peer.clone() })
+        Ok(Path {
+            route,
+            mtu_bytes,
+            ack_timeout: DEFAULT_ACK_TIMEOUT,
+            from: self.clone(),
+            to: peer.clone(),
+        })
     }
 }
 
@@ -131,6 +160,16 @@ impl Path {
     /// As `enum ibv_mtu` has it.
     pub(super) fn mtu(&self) -> c_uint {
         IBV_MTU_256 + (self.mtu_bytes / 256).ilog2()
+    }
+
+    /// The options are a vendor's own, so they are used only where both ends offer the same.
+    pub(super) fn ece(&self) -> Option<Ece> {
+        self.from.ece.filter(|_| self.from.ece == self.to.ece)
+    }
+
+    /// How long a silent peer is tried.
+    pub(super) fn patience(&self) -> Duration {
+        patience(self.ack_timeout)
     }
 
     /// An end of it, with the address that is used.
@@ -152,12 +191,72 @@ impl Path {
     }
 
     pub(crate) fn details(&self) -> Vec<(&'static str, String)> {
-        vec![
+        let mut details = vec![
             ("nic", self.describe(&self.from)),
             ("peer-nic", self.describe(&self.to)),
             ("protocol", self.from.protocol().into()),
             ("mtu", self.mtu_bytes.to_string()),
-        ]
+            ("pkey", self.from.pkey.to_string()),
+            ("service-level", self.route.sl.to_string()),
+            ("traffic-class", self.route.grh.traffic_class.to_string()),
+            ("ack-timeout", self.ack_timeout.to_string()),
+        ];
+        details.extend(self.ece().map(|ece| ("ece", format!("{:#x}", ece.options))));
+        details
+    }
+}
+
+fn patience(ack_timeout: u8) -> Duration {
+    Duration::from_nanos(4096 << ack_timeout) * (u32::from(RETRIES) + 1)
+}
+
+fn choose_gid(
+    device: &Device,
+    port: u8,
+    attributes: &ibv_port_attr,
+    options: &NicOptions,
+) -> Result<Gid> {
+    let (name, entries) = (&device.name, attributes.gid_tbl_len.clamp(0, 256) as usize);
+    let table = || (0..=u8::MAX).take(entries).filter_map(|at| read_gid(device, port, at));
+    let lacks = |flag: &dyn std::fmt::Display, what: String| {
+        let known: Vec<_> = table().map(|gid| gid.to_string()).collect();
+        let known = if known.is_empty() { "none".into() } else { known.join("; ") };
+        Error::input(format!("{flag}: {name}:{port} has no GID {what}; it has {known}"))
+    };
+    let without =
+        || Error::failed(format!("{name}:{port} has no GID; give its interface an IP address"));
+    match (options.gid_index, options.gid_subnet) {
+        (Some(index), _) => {
+            read_gid(device, port, index).ok_or_else(|| lacks(&GID_INDEX, index.to_string()))
+        }
+        (_, Some(subnet)) => Gid::best(table().filter(|gid| subnet.contains(gid.address)))
+            .ok_or_else(|| lacks(&"--gid-subnet", format!("in {subnet}"))),
+        _ if attributes.link_layer == IBV_LINK_LAYER_ETHERNET => {
+            Gid::best(table()).ok_or_else(without)
+        }
+        _ => table().next().ok_or_else(without),
+    }
+}
+
+fn choose_pkey(device: &Device, port: u8, entries: u16, wanted: Option<u16>) -> Result<Pkey> {
+    let read = |index: u16| {
+        let mut value = 0;
+        // SAFETY: an open context; it writes one key.
+        let code = unsafe {
+            (device.verbs.ibv_query_pkey)(device.context, port, index.into(), &mut value)
+        };
+        Some(Pkey { index, value: u16::from_be(value) })
+            .filter(|key| code == 0 && key.partition() != 0)
+    };
+    let table = || (0..entries).filter_map(read);
+    match (Pkey::best(table(), wanted), wanted) {
+        (None, Some(value)) => {
+            let known: Vec<_> = table().map(|key| key.to_string()).collect();
+            let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+            let why = format!("{}:{port} is not in that partition; it has {known}", device.name);
+            Err(Error::input(format!("{PKEY} {value:#06x}: {why}")))
+        }
+        (best, _) => Ok(best.unwrap_or(Pkey::DEFAULT)),
     }
 }
 
@@ -212,6 +311,8 @@ mod tests {
             needs_global_route: is_ethernet,
             lid: 7,
             gid: Gid { index: 3, address: address.parse().unwrap(), is_roce_v2: is_ethernet },
+            pkey: Pkey::DEFAULT,
+            ece: None,
             mtu_bytes,
             max_message_bytes: 1 << 30,
             reads_answered: 16,

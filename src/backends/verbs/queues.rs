@@ -4,8 +4,10 @@ use std::ffi::{c_int, c_uint};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
+use serde::{Deserialize, Serialize};
 
 use super::abi::*;
 use super::completion::Completion;
@@ -19,9 +21,10 @@ use crate::flag::GID_INDEX;
 
 /// The most requests in one call of [`QueuePair::post`].
 pub(super) const MAX_BATCH: usize = 32;
-/// An acknowledgement may take 4.096 µs x 2^16, so eight tries give a dead peer up after 2 s.
-const ACKNOWLEDGE_TIMEOUT: u8 = 16;
-const RETRIES: u8 = 7;
+pub(super) const RETRIES: u8 = 7;
+/// On RoCE, connecting looks the peer's address up, which a busy network may not answer at once.
+const CONNECT_TRIES: u32 = 4;
+const CONNECT_PAUSE: Duration = Duration::from_millis(50);
 /// A sender that finds no receive posted tries again every 10 µs, for as long as we wait.
 const RECEIVER_WAIT: u8 = 1;
 const RECEIVER_RETRIES_WITHOUT_END: u8 = 7;
@@ -73,8 +76,9 @@ impl Drop for CompletionQueue {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operation {
     Write(Remote),
-    /// A write that also completes one of the peer's receives, once its bytes are there.
-    AnnouncedWrite(Remote),
+    /// A write that also completes one of the peer's receives, with this immediate data, once its
+    /// bytes and those of all earlier writes are there.
+    AnnouncedWrite(Remote, u32),
     Read(Remote),
     Send,
 }
@@ -99,6 +103,13 @@ pub(crate) struct Capacity {
     pub inline_bytes: u32,
 }
 
+/// What a NIC offers in enhanced connection establishment, such as adaptive routing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Ece {
+    vendor: u32,
+    pub options: u32,
+}
+
 pub(crate) struct QueuePair {
     raw: *mut ibv_qp,
     completions: Arc<CompletionQueue>,
@@ -119,7 +130,7 @@ impl QueuePair {
             Error::failed(format!("{} cannot make a reliable queue pair: {why}", device.name))
         })?;
         let mut state = ibv_qp_attr::zeroed();
-        state.port_num = port.number;
+        (state.port_num, state.pkey_index) = (port.number, port.address.pkey.index);
         // What the peer may really do is set for each registration.
         state.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
         pair.enter(IBV_QPS_INIT, state, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
@@ -154,6 +165,22 @@ impl QueuePair {
         succeeded(unsafe { modify(self.raw, &mut state, IBV_QP_STATE | fields) })
     }
 
+    /// Of a pair that is not connected yet.
+    pub(super) fn ece(&self) -> Option<Ece> {
+        let (query, mut ece) = (self.completions.device.verbs.ibv_query_ece?, ibv_ece::zeroed());
+        // SAFETY: a live pair; it writes one struct.
+        succeeded(unsafe { query(self.raw, &mut ece) }).ok()?;
+        (ece.options != 0).then_some(Ece { vendor: ece.vendor_id, options: ece.options })
+    }
+
+    fn set_ece(&self, Ece { vendor, options }: Ece) -> std::io::Result<()> {
+        let Some(set) = self.completions.device.verbs.ibv_set_ece else { return Ok(()) };
+        let mut ece = ibv_ece::zeroed();
+        (ece.vendor_id, ece.options) = (vendor, options);
+        // SAFETY: a live pair; it reads and writes one struct.
+        succeeded(unsafe { set(self.raw, &mut ece) })
+    }
+
     /// Readies it to receive from and send to the pair numbered `peer` at the end of the path.
     pub(crate) fn connect(&self, path: &Path, peer: u32) -> Result<()> {
         let mut state = ibv_qp_attr::zeroed();
@@ -163,11 +190,15 @@ impl QueuePair {
         state.min_rnr_timer = RECEIVER_WAIT;
         let route = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN;
         let answering = IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-        self.enter(IBV_QPS_RTR, state, route | answering).map_err(|error| {
+        path.ece().map_or(Ok(()), |ece| self.set_ece(ece)).map_err(|error| {
+            Error::failed(format!("{} refused its own ECE options: {error}", path.from.name))
+        })?;
+        let enter = || self.enter(IBV_QPS_RTR, state, route | answering);
+        despite_timeouts(enter, path.patience()).map_err(|error| {
             let (from, to) = (path.describe(&path.from), path.describe(&path.to));
             Error::failed(format!(
-                "{from} finds no way to {to}: {error}; check addresses and routes, or choose \
-                 another address with {GID_INDEX}"
+                "{from} finds no way to {to}: {error}; check addresses and routes and that the \
+                 ports' rails meet, or choose another address with {GID_INDEX}"
             ))
         })?;
 
@@ -175,7 +206,7 @@ impl QueuePair {
         state.sq_psn = path.from.first_sequence_number;
         let reads_asked = self.completions.device.limits.max_qp_init_rd_atom.clamp(0, 255) as u8;
         state.max_rd_atomic = reads_asked.min(path.to.reads_answered);
-        (state.timeout, state.retry_cnt) = (ACKNOWLEDGE_TIMEOUT, RETRIES);
+        (state.timeout, state.retry_cnt) = (path.ack_timeout, RETRIES);
         state.rnr_retry = RECEIVER_RETRIES_WITHOUT_END;
         let retries = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
         self.enter(IBV_QPS_RTS, state, IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | retries)
@@ -222,11 +253,35 @@ impl QueuePair {
         self.posted(unsafe { post(self.raw, &mut work, &mut null_mut()) })
     }
 
+    /// Posts a receive for an [`Operation::AnnouncedWrite`].
+    pub(super) fn expect_announcement(&self, id: u64) -> Result<()> {
+        // SAFETY: it names no bytes.
+        unsafe { self.post_receive(id, None) }
+    }
+
     #[inline]
     fn posted(&self, code: c_int) -> Result<()> {
         let nic = &self.completions.device.name;
         succeeded(code).map_err(|error| Error::failed(format!("{nic} refused a request: {error}")))
     }
+}
+
+fn despite_timeouts(
+    call: impl Fn() -> std::io::Result<()>,
+    longest: Duration,
+) -> std::io::Result<()> {
+    let start = Instant::now();
+    for tries in 1..CONNECT_TRIES {
+        match call() {
+            Err(error)
+                if error.raw_os_error() == Some(libc::ETIMEDOUT) && start.elapsed() < longest =>
+            {
+                std::thread::sleep(CONNECT_PAUSE * tries);
+            }
+            result => return result,
+        }
+    }
+    call()
 }
 
 /// Whether the provider refuses even the smallest reliable queue pair as unsupported.
@@ -239,15 +294,20 @@ pub(super) fn lacks_reliable_connections(device: &'static Device) -> bool {
 
 #[inline]
 fn work_request(request: &Request) -> ibv_send_wr {
+    let mut work = ibv_send_wr::zeroed();
     let (opcode, remote) = match request.operation {
         Operation::Write(remote) => (IBV_WR_RDMA_WRITE, remote),
-        Operation::AnnouncedWrite(remote) => (IBV_WR_RDMA_WRITE_WITH_IMM, remote),
+        Operation::AnnouncedWrite(remote, immediate) => {
+            work.imm_data = immediate.to_be();
+            (IBV_WR_RDMA_WRITE_WITH_IMM, remote)
+        }
         Operation::Read(remote) => (IBV_WR_RDMA_READ, remote),
         Operation::Send => (IBV_WR_SEND, Remote::default()),
     };
     let flag = |is_set, flag| if is_set { flag } else { 0 };
-    let mut work = ibv_send_wr::zeroed();
-    (work.wr_id, work.opcode, work.num_sge) = (request.id, opcode, 1);
+    // Some NICs take an entry of no bytes for 2 GiB.
+    let entries = (request.local.0.length > 0).into();
+    (work.wr_id, work.opcode, work.num_sge) = (request.id, opcode, entries);
     (work.remote_addr, work.rkey) = (remote.address, remote.key);
     work.send_flags =
         flag(request.signalled, IBV_SEND_SIGNALED) | flag(request.inline, IBV_SEND_INLINE);

@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_uint, c_void};
 use std::io;
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +12,7 @@ use super::device::Device;
 use super::library::created;
 use super::port::Port;
 use super::preconditions;
-use crate::backends::gpu;
+use crate::backends::{Memory, gpu};
 use crate::error::{Error, Result};
 use crate::flag::RELAXED_ORDERING;
 use crate::plan::Switch;
@@ -80,6 +81,9 @@ impl Region {
             Access::PeerReads => IBV_ACCESS_REMOTE_READ,
             Access::PeerWrites => IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE,
         } | if has_relaxed_ordering { IBV_ACCESS_RELAXED_ORDERING } else { 0 };
+        // What comes into a GPU is flushed by a read.
+        let is_flushed = gpu.is_some() && flags & IBV_ACCESS_LOCAL_WRITE != 0;
+        let flags = flags | if is_flushed { IBV_ACCESS_REMOTE_READ } else { 0 };
         let request = MrRequest { device, address, bytes, flags };
         let most = device.limits.max_mr_size;
         let registered = match gpu {
@@ -123,6 +127,32 @@ impl Drop for Region {
     fn drop(&mut self) {
         // SAFETY: ours. From here on the NIC refuses its keys.
         unsafe { (self.device.verbs.ibv_dereg_mr)(self.raw) };
+    }
+}
+
+/// A registered buffer. The fields go in this order.
+pub(super) struct Exposed {
+    pub region: Region,
+    _memory: Arc<dyn Memory>,
+}
+
+impl Exposed {
+    /// The first `bytes` of the memory, which has that many and is that of `gpu` if there is one.
+    pub(super) fn new(
+        port: &Port,
+        memory: Arc<dyn Memory>,
+        bytes: u64,
+        gpu: Option<&Gpu>,
+        access: Access,
+    ) -> Result<Self> {
+        let address = match gpu {
+            Some(_) => memory.device_address(),
+            None => memory.host_address().map(|address| address as u64),
+        };
+        let address = address.ok_or_else(|| Error::input("a NIC cannot reach such memory"))?;
+        // SAFETY: the region is kept with its memory.
+        let region = unsafe { Region::register(port, (address, bytes), gpu, access) }?;
+        Ok(Self { region, _memory: memory })
     }
 }
 

@@ -9,7 +9,7 @@ pub(super) const DEFAULT_CHUNK_BYTES: u64 = 1 << 20;
 const DEFAULT_QUEUE_PAIRS: u64 = 4;
 /// Requests in flight on a queue pair. Even at 4 KiB each, they cover 10 µs of a 400 Gb/s link.
 pub(super) const DEPTH: u32 = 128;
-const PAGE_BYTES: u64 = 4096;
+pub(super) const PAGE_BYTES: u64 = 4096;
 
 /// Both ends work this out alike. No pair is left without a byte.
 pub(super) fn queue_pairs(workers: Option<u32>, bytes: u64) -> u32 {

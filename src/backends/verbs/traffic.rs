@@ -7,21 +7,14 @@ use std::time::{Duration, Instant};
 
 use super::completion::Completion;
 use super::queues::{CompletionQueue, Operation, QueuePair, Request};
-use super::region::{Region, Remote};
+use super::region::{Exposed, Remote};
 use super::schedule::Schedule;
-use crate::backends::Memory;
 use crate::error::{Error, Result};
 use crate::flag::TIMEOUT_ASIDE;
 use crate::units::{format_seconds, format_size};
 
 /// Empty polls between looks at the clock, at which other threads get a turn on this CPU.
 const POLLS_PER_CLOCK_READ: u32 = 256;
-
-/// A registered buffer. The fields go in this order.
-pub(super) struct Exposed {
-    pub region: Region,
-    pub _memory: Arc<dyn Memory>,
-}
 
 /// The initiating end of a transfer.
 pub(super) struct Flow {

@@ -51,6 +51,13 @@ pub(crate) fn median(samples: &[f64]) -> Option<f64> {
     quantile(samples, 0.5)
 }
 
+/// The value that occurs most, and how often. Of several, the greatest.
+pub(crate) fn commonest<T: Ord>(values: impl Iterator<Item = T>) -> Option<(T, usize)> {
+    let mut counts = std::collections::BTreeMap::new();
+    values.for_each(|value| *counts.entry(value).or_default() += 1);
+    counts.into_iter().max_by_key(|&(_, count)| count)
+}
+
 pub(crate) fn percentiles(samples: &[f64]) -> Option<Percentiles> {
     let at = |fraction| quantile(samples, fraction);
     Some(Percentiles { min: at(0.0)?, p50: at(0.5)?, p90: at(0.9)?, p99: at(0.99)?, max: at(1.0)? })

@@ -65,6 +65,16 @@ pub(crate) fn is_minus(c: char) -> bool {
     matches!(c, '-' | '\u{2010}'..='\u{2015}' | '\u{2212}' | '\u{fe63}' | '\u{ff0d}')
 }
 
+/// Such as `a, b and 3 more`.
+pub(crate) fn some_of(
+    names: impl ExactSizeIterator<Item = impl AsRef<str>>,
+    most: usize,
+) -> String {
+    let more = names.len().saturating_sub(most);
+    let first = Vec::from_iter(names.take(most).map(|name| name.as_ref().to_owned())).join(", ");
+    if more > 0 { format!("{first} and {more} more") } else { first }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

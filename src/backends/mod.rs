@@ -2,6 +2,7 @@
 //! verdicts live above it.
 
 pub(crate) mod cpu;
+pub(crate) mod fabric;
 pub(crate) mod gpu;
 mod hardware;
 mod sweeper;

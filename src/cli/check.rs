@@ -10,15 +10,16 @@ use crate::judge::check::waivers;
 use crate::os::host_name;
 use crate::plan::NicOptions;
 use crate::plan::check::{Criteria, parse_kind};
+use crate::plan::fabric::Transport;
 use crate::ranks::RankOptions;
 use crate::report::{Command, Detail, PathKind, Report, Status};
-use crate::session::{DEFAULT_BYTES, Size, launch};
+use crate::session::{DEFAULT_BYTES, HostLists, Size, launch};
 use crate::units::{SizeRange, parse_size};
 
 /// Measure and verify every path of this node, judge each, and explain what is off
 ///
 /// Limits come from the hardware as it should be. --duration makes it a burn-in. Under mpirun or
-/// srun, with one rank on each node, it judges every node and names the odd one.
+/// srun, with one rank on each node, it judges every node and the fabric, and names the part at fault.
 #[derive(clap::Args)]
 #[command(
     mut_arg("iterations", |flag| flag.help("Timed iterations of each path [default: 5]")),
@@ -30,7 +31,7 @@ use crate::units::{SizeRange, parse_size};
   busmark check
   busmark check --profile h100 --expect-gpus 8 -o '{host}.json'
   busmark check --only gpu-to-gpu,all-to-all --waive acs
-  srun --ntasks-per-node 1 busmark check"
+  srun --ntasks-per-node 1 --gpus-per-node 8 --exclusive busmark check --bad-hosts bad.txt"
 )]
 pub(super) struct Arguments {
     /// A TOML file of floors and expected hardware, or a built-in one: h100, h200, b200, mi300x,
@@ -63,9 +64,9 @@ pub(super) struct Arguments {
     #[arg(long)]
     explain: bool,
 
-    /// Under mpirun or srun: check only this node, and load no MPI
-    #[arg(long, conflicts_with_all = ["listen", "connect", "ranks", "mpi_lib"])]
-    local: bool,
+    /// What carries the fabric test [default: verbs if there are RDMA NICs, and the ranks' own]
+    #[arg(long, value_enum, value_name = "LIST", value_delimiter = ',', ignore_case = true)]
+    transport: Vec<Transport>,
 
     /// Bytes for each link; memories get up to four times as many [default: 256M]
     #[arg(long, value_parser = parse_bytes)]
@@ -73,6 +74,8 @@ pub(super) struct Arguments {
 
     #[command(flatten)]
     common: CommonOptions,
+    #[command(flatten)]
+    lists: HostLists,
     #[command(flatten)]
     nics: NicOptions,
 }
@@ -82,7 +85,7 @@ fn parse_bytes(text: &str) -> Result<SizeRange, String> {
 }
 
 impl Arguments {
-    fn criteria(&self, is_multi_rank: bool) -> Result<Criteria> {
+    fn criteria(&self) -> Result<Criteria> {
         if let Some(kind) = self.only.iter().find(|kind| self.skip.contains(kind)) {
             return Err(Error::input(format!("both --only and --skip name {}", kind.name())));
         }
@@ -94,27 +97,37 @@ impl Arguments {
             waive: self.waive.iter().flat_map(|list| waivers::split(list)).collect(),
             strict: self.strict,
             burn_in: self.common.measure.duration,
-            is_multi_rank,
+            transports: Vec::from_iter(std::collections::BTreeSet::from_iter(
+                self.transport.iter().copied(),
+            )),
             ..Criteria::new(self.profile.as_deref(), self.expect_gpus)?
         })
     }
 
-    pub(super) fn execute(self) -> Result<Status> {
+    pub(super) fn execute(mut self) -> Result<Status> {
+        self.common.output.lists = self.lists.clone();
         let CommonOptions { gpus, measure, ranks, output } = &self.common;
         let size = Size::given_or(self.size, DEFAULT_BYTES);
         let mut request = measure.request(default_settings(), size);
         request.settings.length = Length::Iterations(measure.iterations.unwrap_or(ITERATIONS));
         request.nics = self.nics.clone();
-        let is_alone = self.local || ranks.expected(1) == Ok(Some(1));
+        let is_alone = ranks.local || !ranks.join && ranks.expected(1) == Ok(Some(1));
         let mpi_lib = ranks.mpi_lib.clone().filter(|_| !is_alone);
-        let ranks = RankOptions { ignores_launcher: is_alone, mpi_lib, ..ranks.clone() };
+        let ranks = RankOptions {
+            local: is_alone && ranks.is_launched() || ranks.local,
+            mpi_lib,
+            tolerates_loss: true,
+            ..ranks.clone()
+        };
         let sink = measure.sink(Report::blank(Command::Check), output);
-        let criteria = || self.criteria(!is_alone);
+        let criteria = || self.criteria();
         launch((&ranks, 1), request.settings.timeout, &sink, criteria, |criteria, ranks| {
             super::progress::deliver_with_log(measure.duration.is_some(), &sink, ranks, |context| {
                 let mut reports =
                     check(&request, criteria, &|all| gpus.select(all), ranks, context)?;
-                reports.own.set_detail(Detail::Explain, self.explain);
+                reports
+                    .iter_mut()
+                    .for_each(|report| report.set_detail(Detail::Explain, self.explain));
                 Ok(reports)
             })
         })

@@ -21,7 +21,7 @@ pub(crate) fn compare(
     baselines: Option<&[Digest]>,
     tolerance_percent: f64,
 ) -> Result<Report> {
-    if baselines.is_none() && digests.len() < 2 {
+    if baselines.is_none() && digests.iter().map(Digest::count_of_nodes).sum::<usize>() < 2 {
         return Err(Error::input(
             "one report has nothing to be compared with: name more, or a --baseline",
         ));
@@ -38,13 +38,7 @@ pub(crate) fn read(
     names: &Names,
     refuse_unsupported: &dyn Fn(&Path) -> Result<()>,
 ) -> Result<Vec<Digest>> {
-    let mut files = Vec::new();
-    for path in paths {
-        files.extend(if path.is_dir() { reports_in(path)? } else { vec![path.clone()] });
-    }
-    let mut seen = HashSet::new();
-    files.retain(|file| seen.insert(fs::canonicalize(file).unwrap_or_else(|_| file.clone())));
-
+    let files = report_files(paths)?;
     let (mut digests, mut errors) = (Vec::new(), Vec::new());
     for (file, result) in files.iter().zip(digest_all(&files, names)?) {
         match result {
@@ -66,6 +60,17 @@ pub(crate) fn read(
         errors.push("there are only comparisons here, and no report to compare".into());
     }
     if errors.is_empty() { Ok(digests) } else { Err(Error::input(errors.join("\n"))) }
+}
+
+/// These files and the JSON files in these folders, each once.
+pub(crate) fn report_files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in paths {
+        files.extend(if path.is_dir() { reports_in(path)? } else { vec![path.clone()] });
+    }
+    let mut seen = HashSet::new();
+    files.retain(|file| seen.insert(fs::canonicalize(file).unwrap_or_else(|_| file.clone())));
+    Ok(files)
 }
 
 fn reports_in(folder: &Path) -> Result<Vec<PathBuf>> {

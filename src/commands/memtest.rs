@@ -168,8 +168,11 @@ impl Memtest {
             }
             context.sink.record(Status::Pass);
             context.progress("memory test", running.results.done());
-            match ranks.agree(interrupt::check()).and_then(|()| ranks.all_gather(&has_ended)) {
-                Ok(all) if all.contains(&false) => {}
+            match ranks
+                .agree(interrupt::check())
+                .and_then(|()| ranks.reduce(has_ended, |a, b| a && b))
+            {
+                Ok(false) => {}
                 outcome => break outcome.err(),
             }
         };

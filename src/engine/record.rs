@@ -96,7 +96,11 @@ impl<'a> Record<'a> {
                 host_pages: detailed.map(|found| found.host_pages.clone()).unwrap_or_default(),
             });
         }
-        for far in ranks.all_to_all(letters)?.into_iter().flatten() {
+        for far in ranks
+            .exchange((0..).zip(letters).filter(|(_, ends)| !ends.is_empty()).collect())?
+            .into_iter()
+            .flat_map(|(_, ends)| ends)
+        {
             let Ok(index) = self.rank_test.numbers.binary_search(&far.number) else { continue };
             own[index].corrupt_iterations += far.corrupt_iterations;
             own[index].faults.extend(far.faults);

@@ -5,6 +5,7 @@ pub(crate) mod check;
 pub(crate) mod compare;
 pub(crate) mod culprits;
 pub(crate) mod doctor;
+pub(crate) mod fabric;
 pub(crate) mod limits;
 mod notes;
 mod outliers;

@@ -1,11 +1,11 @@
 //! The one rule for when a figure is behind those that should be level with it.
 
 /// A speed under this share of its siblings' typical one is behind.
-const LEAST_SHARE_OF_TYPICAL: f64 = 0.9;
+pub(super) const LEAST_SHARE_OF_TYPICAL: f64 = 0.9;
 /// The same of their best, so that a slow majority cannot pass.
-const LEAST_SHARE_OF_BEST: f64 = 0.85;
+pub(super) const LEAST_SHARE_OF_BEST: f64 = 0.85;
 /// In its place where healthy siblings may differ much, or their best may be an outlier itself.
-const LEAST_SHARE_OF_UNLIKE_BEST: f64 = 0.6;
+pub(super) const LEAST_SHARE_OF_UNLIKE_BEST: f64 = 0.6;
 
 /// Which of its siblings a speed is behind.
 #[derive(Clone, Copy, PartialEq)]
@@ -15,7 +15,7 @@ pub(super) enum Behind {
 }
 
 /// The speeds that a group of siblings is held against.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub(super) struct ReferenceSpeeds {
     pub typical: f64,
     pub best: f64,

@@ -1,13 +1,13 @@
 //! Calls that all ranks make together.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Instant;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::frame::{Frame, WireError, protocol_error};
-use super::{Failure, NON_ROOT_EXTRA_TIMEOUT, Ranks};
+use super::{Failure, Link, NON_ROOT_EXTRA_TIMEOUT, Ranks};
 use crate::error::{Error, Result};
 use crate::flag::TIMEOUT_ASIDE;
 use crate::units::format_seconds;
@@ -19,74 +19,136 @@ impl<T: Serialize + DeserializeOwned + Clone> Message for T {}
 impl Ranks {
     /// Returns once every rank has called it.
     pub(crate) fn barrier(&self) -> Result<()> {
-        self.gather(&())?;
-        self.broadcast(&())
+        self.reduce((), |(), ()| ())
+    }
+
+    /// On rank 0, the value of each rank that is not lost, in order. The others get none.
+    pub(crate) fn gather_present<T: Message>(&self, value: &T) -> Result<Vec<(u32, T)>> {
+        self.step(|deadline| {
+            if self.rank() != 0 {
+                return self.send(0, &Frame::value(value)?, deadline).map(|()| Vec::new());
+            }
+            let (mut all, mut silent) = (vec![(0, value.clone())], Vec::new());
+            for rank in self.others() {
+                match self.receive(rank, deadline) {
+                    Ok(Some(value)) => all.push((rank, value)),
+                    Ok(None) if self.tolerates_loss => self.lose(rank, self.silence(&[rank]))?,
+                    Ok(None) => silent.push(rank),
+                    Err(error) => self.lose(rank, error)?,
+                }
+            }
+            if silent.is_empty() { Ok(all) } else { Err(self.silence(&silent)) }
+        })
     }
 
     /// Every rank's value in order on rank 0, and `None` on the others.
     pub(crate) fn gather<T: Message>(&self, value: &T) -> Result<Option<Vec<T>>> {
-        self.step(|deadline| {
-            if self.rank() != 0 {
-                return self.send(0, &Frame::value(value)?, deadline).map(|()| None);
-            }
-            let (mut all, mut silent) = (vec![value.clone()], Vec::new());
-            for rank in 1..self.size() {
-                match self.receive(rank, deadline)? {
-                    Some(value) => all.push(value),
-                    None => silent.push(rank),
-                }
-            }
-            if silent.is_empty() { Ok(Some(all)) } else { Err(self.silence(&silent)) }
-        })
+        let all = self.gather_present(value)?;
+        if let Some(error) = self.lost().into_values().next().filter(|_| self.tolerates_loss) {
+            return Err(self.give_up(error));
+        }
+        Ok((self.rank() == 0).then(|| all.into_iter().map(|(_, value)| value).collect()))
     }
 
     /// Rank 0's value. What the others pass is not looked at.
     pub(crate) fn broadcast<T: Message>(&self, value: &T) -> Result<T> {
+        let mpi = self.mpi().filter(|_| self.size() == self.world.size);
         self.step(|deadline| {
             if self.rank() != 0 {
-                return self.receive_from_root(deadline);
+                let Some(mpi) = mpi else { return self.receive_from_root(deadline) };
+                let frame = mpi.receive_broadcast(deadline)?;
+                return self.parse(0, &frame.ok_or_else(|| self.silence(&[0]))?);
             }
-            if self.size() > 1 {
-                let frame = Frame::value(value)?;
-                (1..self.size()).try_for_each(|rank| self.send(rank, &frame, deadline))?;
+            if self.size() == 1 {
+                return Ok(value.clone());
+            }
+            let frame = Frame::value(value)?;
+            if let Some(mpi) = mpi.filter(|mpi| mpi.has_tree() && self.lost().is_empty()) {
+                let why = format!("a broadcast through MPI did not end in time{TIMEOUT_ASIDE}");
+                return mpi
+                    .broadcast(&frame, deadline)?
+                    .then(|| value.clone())
+                    .ok_or(Error::failed(why));
+            }
+            for rank in self.others() {
+                let sent = match mpi {
+                    Some(mpi) => self.sent(rank, mpi.broadcast_to(rank, &frame, deadline)),
+                    None => self.send(rank, &frame, deadline),
+                };
+                sent.or_else(|error| self.lose(rank, error))?;
             }
             Ok(value.clone())
         })
     }
 
-    /// Every rank's value, in order.
-    pub(crate) fn all_gather<T: Message>(&self, value: &T) -> Result<Vec<T>> {
-        let all = self.broadcast(&self.gather(value)?.unwrap_or_default())?;
-        self.step(|_| self.one_for_each_rank(0, all))
+    /// Gives each rank what `value_for` makes for it on rank 0.
+    pub(crate) fn scatter<T: Message>(&self, mut value_for: impl FnMut(u32) -> T) -> Result<T> {
+        self.step(|deadline| {
+            if self.rank() != 0 {
+                return self.receive_from_root(deadline);
+            }
+            for rank in self.others() {
+                let sent = self.send(rank, &Frame::value(&value_for(rank))?, deadline);
+                sent.or_else(|error| self.lose(rank, error))?;
+            }
+            Ok(value_for(0))
+        })
     }
 
-    /// Gives `values[r]` to rank `r`, and returns what each rank had for this one.
-    pub(crate) fn all_to_all<T: Message>(&self, values: Vec<T>) -> Result<Vec<T>> {
-        let rows = self.gather(&values)?;
-        self.step(|deadline| {
-            let Some(rows) = rows else {
-                return self.one_for_each_rank(0, self.receive_from_root(deadline)?);
-            };
-            let rows = (0..).zip(rows).map(|(rank, row)| self.one_for_each_rank(rank, row));
-            let rows: Vec<_> = rows.collect::<Result<_>>()?;
-            let column = |rank: u32| rows.iter().map(move |row| &row[rank as usize]);
-            for rank in 1..self.size() {
-                self.send(rank, &Frame::value(&column(rank).collect::<Vec<_>>())?, deadline)?;
+    /// Joins the values in the order of their ranks, and gives all the result.
+    pub(crate) fn reduce<T: Message>(&self, value: T, join: impl FnMut(T, T) -> T) -> Result<T> {
+        let all = self.gather_present(&value)?.into_iter().map(|(_, value)| value);
+        self.broadcast(&all.reduce(join).unwrap_or(value))
+    }
+
+    /// Every rank's value, in order. Its traffic grows with the square of the ranks.
+    pub(crate) fn all_gather<T: Message>(&self, value: &T) -> Result<Vec<T>> {
+        let all = self.broadcast(&self.gather(value)?.unwrap_or_default())?;
+        let wrong = || self.give_up(protocol_error(0, "it has the wrong number of entries"));
+        Some(all).filter(|all| all.len() == self.size() as usize).ok_or_else(wrong)
+    }
+
+    /// As [`Self::all_gather`], for values of which few differ. Each of those travels once.
+    pub(crate) fn all_gather_alike<T: Message + PartialEq>(&self, value: &T) -> Result<Vec<T>> {
+        let (mut distinct, mut indexes) = (Vec::new(), Vec::new());
+        for value in self.gather(value)?.into_iter().flatten() {
+            let known = distinct.iter().position(|other| *other == value);
+            indexes.push(known.unwrap_or(distinct.len()));
+            distinct.extend(known.is_none().then_some(value));
+        }
+        let (distinct, indexes) = self.broadcast(&(distinct, indexes))?;
+        let all = Option::<Vec<T>>::from_iter(indexes.iter().map(|&at| distinct.get(at).cloned()));
+        let wrong = || self.give_up(protocol_error(0, "it has the wrong number of entries"));
+        all.filter(|all| all.len() == self.size() as usize).ok_or_else(wrong)
+    }
+
+    /// Delivers each value to its rank, and returns those for this one with their senders.
+    pub(crate) fn exchange<T: Message>(&self, values: Vec<(u32, T)>) -> Result<Vec<(u32, T)>> {
+        let mut by_receiver = HashMap::<u32, Vec<_>>::new();
+        for (from, values) in self.gather_present(&values)? {
+            for (to, value) in values {
+                by_receiver.entry(to).or_default().push((from, value));
             }
-            Ok(column(0).cloned().collect())
-        })
+        }
+        self.scatter(|rank| by_receiver.remove(&rank).unwrap_or_default())
+    }
+
+    /// All ranks call it, each with its partner, and get the partner's value.
+    pub(crate) fn swap_with<T: Message>(&self, partner: u32, value: T) -> Result<T> {
+        let theirs = self.exchange(vec![(partner, value)])?.pop().map(|(_, value)| value);
+        theirs.ok_or_else(|| self.give_up(protocol_error(0, "it has nothing from the partner")))
     }
 
     /// Succeeds only if it did on every rank. Otherwise all get the lowest rank's error, and are
     /// still in step.
     pub(crate) fn agree<T>(&self, result: Result<T>) -> Result<T> {
-        let all = self.all_gather(&result.as_ref().err().cloned().map(WireError))?;
-        let unanimous = all.iter().all(|error| *error == all[0]);
-        match (0..).zip(all).find_map(|(rank, error)| Some((rank, error?.0))) {
-            None => result,
-            Some((_, error)) if unanimous => Err(error),
-            Some((rank, error)) => Err(error.within(self.name(rank))),
-        }
+        let all = self.gather_present(&result.as_ref().err().cloned().map(WireError))?;
+        let first = all.iter().find_map(|(rank, error)| {
+            let WireError(error) = error.clone()?;
+            let is_unanimous = all.iter().all(|(_, other)| *other == all[0].1);
+            Some(WireError(if is_unanimous { error } else { error.within(self.name(*rank)) }))
+        });
+        self.broadcast(&first)?.map_or(result, |WireError(error)| Err(error))
     }
 
     /// Stops all ranks unless they mean to run the same. `plan` holds options by their flag.
@@ -119,36 +181,60 @@ impl Ranks {
         if let Some(failure) = self.world.failure.get() {
             return Err(failure.error.clone());
         }
-        let wait_limit =
-            if self.rank() == 0 { self.timeout } else { self.timeout + NON_ROOT_EXTRA_TIMEOUT };
+        let wait_limit = match self.rank() {
+            0 => self.timeout,
+            // Rank 0 may have waited for a lost rank before it began this exchange.
+            _ if self.tolerates_loss => 2 * self.timeout + NON_ROOT_EXTRA_TIMEOUT,
+            _ => self.timeout + NON_ROOT_EXTRA_TIMEOUT,
+        };
         exchange(Instant::now() + wait_limit).map_err(|error| self.give_up(error))
     }
 
+    /// The ranks that rank 0 still talks to.
+    fn others(&self) -> impl Iterator<Item = u32> {
+        (1..self.size())
+            .filter(|&rank| !self.world.lost.borrow().contains_key(&self.world_rank(rank)))
+    }
+
+    /// Goes on without a rank, if that is tolerated.
+    fn lose(&self, rank: u32, why: Error) -> Result<()> {
+        if !self.tolerates_loss || why == Error::Interrupted {
+            return Err(why);
+        }
+        let notice = Frame::failure(&why.clone().within("it went on without this rank"));
+        // A frozen rank reads this when it wakes.
+        let _ = self.send(rank, &notice, Instant::now());
+        self.world.lost.borrow_mut().insert(rank, why);
+        Ok(())
+    }
+
     fn send(&self, to: u32, frame: &Frame, deadline: Instant) -> Result<()> {
-        let sent = self.link().map_or(Ok(true), |link| link.send(to, frame, deadline))?;
-        if sent { Ok(()) } else { Err(self.silence(&[to])) }
+        let send = |link: &dyn Link| link.send(self.world_rank(to), frame, deadline);
+        self.sent(to, self.link().map_or(Ok(true), send))
+    }
+
+    fn sent(&self, to: u32, in_time: Result<bool>) -> Result<()> {
+        if in_time? { Ok(()) } else { Err(self.silence(&[to])) }
     }
 
     fn receive<T: Message>(&self, from: u32, deadline: Instant) -> Result<Option<T>> {
+        let from = self.world_rank(from);
         let frame = self.link().map_or(Ok(None), |link| link.receive(from, deadline))?;
-        let Some(frame) = frame else { return Ok(None) };
+        frame.map(|frame| self.parse(from, &frame)).transpose()
+    }
+
+    fn parse<T: Message>(&self, from: u32, frame: &Frame) -> Result<T> {
         match frame.peer_error(from) {
-            Some(error) => Err(self.record_failure(Failure { error, from_root: from == 0 })),
-            None => frame.parse(from).map(Some),
+            Some(error) if from == 0 => {
+                Err(self.record_failure(Failure { error, from_root: true }))
+            }
+            Some(error) => Err(error),
+            None => frame.parse(from),
         }
     }
 
     fn receive_from_root<T: Message>(&self, deadline: Instant) -> Result<T> {
         self.receive(0, deadline)?.ok_or_else(|| self.silence(&[0]))
-    }
-
-    fn one_for_each_rank<T>(&self, from: u32, values: Vec<T>) -> Result<Vec<T>> {
-        let fits = values.len() == self.size() as usize;
-        if fits {
-            Ok(values)
-        } else {
-            Err(protocol_error(from, "it has the wrong number of entries"))
-        }
     }
 
     fn silence(&self, ranks: &[u32]) -> Error {

@@ -1,5 +1,7 @@
 //! Control messages on the wire. They are checksummed, since the path may be the broken one.
 
+use miniz_oxide::deflate::compress_to_vec;
+use miniz_oxide::inflate::decompress_to_vec_with_limit;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +9,11 @@ use crate::error::{Error, Result};
 
 pub(super) const HEADER_BYTES: usize = 16;
 const MAX_BODY_BYTES: usize = 64 << 20;
+/// A longer value is compressed, since the ranks' results repeat most of their words.
+const MAX_PLAIN_BYTES: usize = 512;
+const DEFLATE_LEVEL: u8 = 3;
 const VALUE: u32 = u32::from_le_bytes(*b"bmkV");
+const DEFLATED_VALUE: u32 = u32::from_le_bytes(*b"bmkZ");
 const FAILURE: u32 = u32::from_le_bytes(*b"bmkF");
 
 /// An [`Error`] on its way to another rank.
@@ -39,7 +45,10 @@ impl Frame {
                 format!("a message between ranks is over the limit of {MAX_BODY_BYTES} bytes");
             return Err(Error::failed(text));
         }
-        Ok(Self { kind: VALUE, body })
+        Ok(match body.len() {
+            ..=MAX_PLAIN_BYTES => Self { kind: VALUE, body },
+            _ => Self { kind: DEFLATED_VALUE, body: compress_to_vec(&body, DEFLATE_LEVEL) },
+        })
     }
 
     pub(super) fn failure(error: &Error) -> Self {
@@ -67,7 +76,7 @@ impl Frame {
         }
         let words @ [kind, length, checksum] =
             std::array::from_fn(|i| u32::from_le_bytes(header.as_chunks().0[i]));
-        if header != seal(words) || ![VALUE, FAILURE].contains(&kind) {
+        if header != seal(words) || ![VALUE, DEFLATED_VALUE, FAILURE].contains(&kind) {
             return Err(protocol_error(from, "its header is damaged"));
         }
         if length as usize > MAX_BODY_BYTES {
@@ -86,9 +95,17 @@ impl Frame {
         Ok(Some(Self { kind, body }))
     }
 
+    pub(super) fn to_bytes(&self) -> Vec<u8> {
+        [&self.header()[..], &self.body].concat()
+    }
+
+    pub(super) fn is_failure(&self) -> bool {
+        self.kind == FAILURE
+    }
+
     /// Why the sender gave up, if that is what this frame tells.
     pub(super) fn peer_error(&self, from: u32) -> Option<Error> {
-        let error = (self.kind == FAILURE).then(|| self.parse::<WireError>(from))?;
+        let error = self.is_failure().then(|| self.parse::<WireError>(from))?;
         Some(error.map_or_else(
             |error| error,
             |WireError(error)| error.within(format_args!("rank {from} gave up")),
@@ -96,7 +113,10 @@ impl Frame {
     }
 
     pub(super) fn parse<T: DeserializeOwned>(&self, from: u32) -> Result<T> {
-        serde_json::from_slice(&self.body)
+        let inflate =
+            || decompress_to_vec_with_limit(&self.body, MAX_BODY_BYTES).unwrap_or_default();
+        let inflated = (self.kind == DEFLATED_VALUE).then(inflate);
+        serde_json::from_slice(inflated.as_ref().unwrap_or(&self.body))
             .map_err(|_| protocol_error(from, "it is not the one expected"))
     }
 }

@@ -9,7 +9,8 @@ use crate::report;
 
 const CLOCK_TRIALS: usize = 32;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The default is a rank of which nothing is known.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Member {
     pub host: String,
     /// Tells apart hosts that have the same name.
@@ -30,8 +31,23 @@ impl Member {
         }
     }
 
+    /// A rank that never arrived, on the host that its launcher meant it for.
+    pub(super) fn absent(host: String) -> Self {
+        Self { host, ..Self::default() }
+    }
+
+    /// Equal for the ranks of one host.
+    pub(super) fn host_id(&self) -> &str {
+        if self.boot.is_empty() { &self.host } else { &self.boot }
+    }
+
     pub(super) fn shares_host_with(&self, other: &Self) -> bool {
-        self.boot == other.boot && (!self.boot.is_empty() || self.host == other.host)
+        self.host_id() == other.host_id()
+    }
+
+    #[cfg(test)]
+    pub(crate) fn made_up(host: String) -> Self {
+        Self { boot: format!("{:036x}", crc32fast::hash(host.as_bytes())), host, ..Self::default() }
     }
 
     pub(super) fn shares_loopback_with(&self, other: &Self) -> bool {

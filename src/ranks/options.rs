@@ -6,8 +6,10 @@ use std::time::Duration;
 use clap::value_parser;
 
 use super::mpi::{Launcher, Mpi, Threads};
+use super::rendezvous::Rendezvous;
 use super::tcp::{self, Star};
-use super::{Network, Ranks};
+use super::{Member, Network, Ranks};
+use crate::console::tell;
 use crate::error::{Error, Result};
 use crate::text::quoted;
 
@@ -32,12 +34,34 @@ pub(crate) struct RankOptions {
     #[arg(long, value_name = "PATH", conflicts_with_all = ["listen", "connect", "ranks"])]
     pub mpi_lib: Option<PathBuf>,
 
+    /// Find the other ranks by the variables of torchrun, Slurm or an indexed Kubernetes job, and
+    /// load no MPI. Between hosts they must know BUSMARK_TOKEN
+    #[arg(long, conflicts_with_all = ["listen", "connect", "mpi_lib"])]
+    pub join: bool,
+
+    /// Work alone, even under mpirun or srun, and load no MPI
+    #[arg(long, conflicts_with_all = ["listen", "connect", "ranks", "mpi_lib", "join"])]
+    pub local: bool,
+
+    /// Whose verdict a rank exits with
+    #[arg(long, value_enum, value_name = "WHOSE", default_value_t, ignore_case = true)]
+    pub exit_status: ExitStatus,
+
     #[arg(skip)]
     pub threads: Threads,
 
-    /// Whether to work alone, even under a launcher.
+    /// Whether rank 0 goes on without a rank that is absent, frozen or dead.
     #[arg(skip)]
-    pub ignores_launcher: bool,
+    pub tolerates_loss: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum ExitStatus {
+    /// The worst of all ranks
+    #[default]
+    Cluster,
+    /// Its own node's
+    Own,
 }
 
 fn parse_address(text: &str) -> Result<String, String> {
@@ -55,9 +79,40 @@ fn parse_address(text: &str) -> Result<String, String> {
 }
 
 impl RankOptions {
-    /// The launcher that started this process, unless the flags say to use TCP.
+    /// The launcher whose MPI joins the ranks, unless TCP does.
     pub(crate) fn launcher(&self) -> Option<Launcher> {
-        Launcher::detect().filter(|_| !self.ignores_launcher && !self.is_started_by_hand())
+        let can_fall_back = || {
+            Rendezvous::detect(None, false)
+                .is_ok_and(|one| one.is_local || !tcp::own_token().is_empty())
+        };
+        let launcher = self.any_launcher()?;
+        if self.mpi_lib.is_some() {
+            Some(launcher)
+        } else {
+            launcher.with_usable_mpi(can_fall_back())
+        }
+    }
+
+    fn any_launcher(&self) -> Option<Launcher> {
+        let is_overruled = self.local || self.join || self.is_started_by_hand() || self.is_child();
+        Launcher::detect().filter(|_| !is_overruled)
+    }
+
+    /// Where the ranks meet, with `--join` or under an `srun` that has no usable MPI.
+    fn rendezvous(&self) -> Result<Option<Rendezvous>> {
+        let falls_back = self.any_launcher().is_some() && self.launcher().is_none();
+        (self.join || falls_back).then(|| Rendezvous::detect(self.ranks, self.join)).transpose()
+    }
+
+    /// Whether something else starts all ranks, and may kill them all.
+    pub(crate) fn is_launched(&self) -> bool {
+        self.join || self.any_launcher().is_some()
+    }
+
+    /// Whether this process knows, before the ranks have joined, that it does not report for them.
+    pub(crate) fn is_known_follower(&self) -> bool {
+        self.is_child()
+            || self.rendezvous().is_ok_and(|found| found.is_some_and(|one| one.rank > 0))
     }
 
     pub(crate) fn is_started_by_hand(&self) -> bool {
@@ -65,14 +120,14 @@ impl RankOptions {
     }
 
     /// Whether rank 0 started this process as a copy of itself.
-    pub(crate) fn is_child(&self) -> bool {
+    fn is_child(&self) -> bool {
         !self.is_started_by_hand() && tcp::parent_address().is_some()
     }
 
     /// How many ranks there will be, if that is known before they join. `unaided` is as in
     /// [`Self::join`].
     pub(crate) fn expected(&self, unaided: u32) -> Result<Option<u32>> {
-        match self.launcher() {
+        match self.any_launcher() {
             Some(_) if self.ranks.is_some() => {
                 Err(Error::input("--ranks would have no effect: the launcher sets their number"))
             }
@@ -80,26 +135,93 @@ impl RankOptions {
             None if self.mpi_lib.is_some() => Err(Error::input(
                 "--mpi-lib would have no effect: start busmark with mpirun or srun to use MPI",
             )),
+            None if self.join => Ok(self.rendezvous()?.map(|found| found.size)),
             None if self.connect.is_some() => Ok(None),
+            None if self.listen.is_none() && self.ranks > Some(tcp::MAX_CHILD_RANKS) => {
+                Err(Error::input(format!(
+                    "--ranks starts at most {} on one host",
+                    tcp::MAX_CHILD_RANKS
+                )))
+            }
+            None if self.is_unaided() && Launcher::hides_size() => Err(Error::input(
+                "Hydra's port mode does not tell how many ranks there are; start mpiexec without \
+                 -pmi-port, or give --local",
+            )),
             None => Ok(self.ranks.or(Some(if self.listen.is_some() { 2 } else { unaided }))),
         }
+    }
+
+    fn is_unaided(&self) -> bool {
+        !self.local && !self.is_launched() && !self.is_started_by_hand() && !self.is_child()
     }
 
     /// Connects to the other ranks. Without a launcher or a flag there are `unaided` ranks: this
     /// process, and copies of it that it starts.
     pub(crate) fn join(&self, unaided: u32, timeout: Duration) -> Result<Ranks> {
+        self.join_within(unaided, timeout, timeout)
+    }
+
+    /// As [`Self::join`]. The ranks of a launcher get `start_time` to arrive.
+    pub(crate) fn join_within(
+        &self,
+        unaided: u32,
+        timeout: Duration,
+        start_time: Duration,
+    ) -> Result<Ranks> {
+        let new = |rank, size, network| Ranks {
+            tolerates_loss: self.tolerates_loss,
+            ..Ranks::new(rank, size, network, timeout)
+        };
+        let mut rendezvous = self.rendezvous()?;
         if let Some(launcher) = self.launcher() {
-            let mpi = Mpi::start(launcher, self.mpi_lib.as_deref(), self.threads, timeout)?;
-            let ranks = Ranks::connect(mpi.rank, launcher.size, Network::Mpi(mpi), timeout);
-            return ranks.inspect_err(|error| mpi.abort(&Err(error.clone()), true));
+            match Mpi::start(
+                launcher,
+                self.mpi_lib.as_deref(),
+                self.threads,
+                [timeout, start_time],
+            )? {
+                Some(mpi) => {
+                    let ranks = new(mpi.rank, launcher.size, Network::Mpi(mpi));
+                    let ranks = ranks.introduce(Member::this_process(), &[], start_time);
+                    return ranks.inspect_err(|error| mpi.abort(&Err(error.clone()), true));
+                }
+                None => rendezvous = Some(Rendezvous::detect(None, false)?),
+            }
         }
         let size = self.expected(unaided)?.unwrap_or(unaided);
-        let star = match (&self.listen, &self.connect) {
-            (Some(address), _) => Star::listen(address, size, timeout)?,
-            (_, Some(address)) => Star::connect(address, tcp::own_token(), timeout)?,
-            _ if size == 1 => return Ranks::alone(timeout),
-            _ => Star::on_this_host(size, timeout)?,
+        let wait = tcp::Wait {
+            time: if rendezvous.is_some() { start_time } else { timeout },
+            tolerates_absence: self.tolerates_loss,
         };
-        Ranks::connect(star.rank, star.size, Network::Tcp(star), timeout)
+        let star = match (&rendezvous, &self.listen, &self.connect) {
+            (Some(found), ..) if found.size == 1 => return Ranks::alone(timeout),
+            (Some(found), ..) => Star::join(found, wait).map_err(|error| match self.join {
+                true => error,
+                false => error.within("srun has no MPI that busmark can use (see its --mpi flag), so the ranks meet over TCP"),
+            })?,
+            (_, Some(address), _) => Star::listen(address, size, wait)?,
+            (.., Some(address)) => Star::connect(address, tcp::own_token(), None, timeout)?,
+            _ if size == 1 => {
+ self.mention_world_size();
+ return Ranks::alone(timeout);
+ }
+            _ => Star::on_this_host(size, wait)?,
+        };
+        let absent = star.absent_ranks(wait.time);
+        let ranks = new(star.rank, star.size, Network::Tcp(star));
+        ranks.world.lost.borrow_mut().extend(absent);
+        let hosts = rendezvous.map(|found| found.hosts).unwrap_or_default();
+        ranks.introduce(Member::this_process(), &hosts, wait.time)
+    }
+
+    fn mention_world_size(&self) {
+        let size =
+            std::env::var("WORLD_SIZE").ok().and_then(|text| text.trim().parse::<u32>().ok());
+        if let Some(size @ 2..) = size.filter(|_| self.is_unaided()) {
+            tell(&format!(
+                "note: WORLD_SIZE is {size}, but this process runs alone; give --join to work with \
+                 the others, or --local"
+            ));
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The report's formats.
 
 mod check;
+mod cluster;
 mod compare;
 mod csv;
 mod culprits;

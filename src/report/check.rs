@@ -1,5 +1,7 @@
 //! What `check` concluded.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +26,13 @@ pub struct Check {
     /// With several ranks: what each found.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<CheckedNode>,
+    /// With several hosts: what each transport measured between them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fabric: Vec<super::FabricTest>,
+    /// In a node's own report: the culprits of its cluster that belong to no host. They are not in
+    /// its status.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cluster_culprits: Vec<super::Culprit>,
 }
 
 /// A device, a path or a kind of path that was not measured.
@@ -58,6 +67,9 @@ pub struct CheckedPath {
     pub test: Option<usize>,
     /// The best attempt's rate: traffic for a memory, and payload for a link.
     pub gb_per_s: Option<f64>,
+    /// The standard error of that rate, as a share of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub noise: Option<f64>,
     /// What the hardware should allow, counted the same way.
     pub limit: Option<Limit>,
     /// The rate under which it is slow, from the limit or a profile.
@@ -131,11 +143,15 @@ pub enum PathKind {
     MemoryTest,
     /// In a burn-in: all memories, links and NICs, loaded together.
     AllAtOnce,
+    /// RDMA out of a GPU's memory, through its nearest NIC and back.
+    GpuNic,
+    /// One direction between a port and the other hosts.
+    Fabric,
 }
 
 impl PathKind {
     /// In the order in which they are measured and shown.
-    pub(crate) const ALL: [Self; 14] = [
+    pub(crate) const ALL: [Self; 16] = [
         Self::HostMemory,
         Self::HostToHost,
         Self::MemoryTest,
@@ -147,7 +163,9 @@ impl PathKind {
         Self::GpuToGpu,
         Self::AllToAll,
         Self::Nic,
+        Self::GpuNic,
         Self::AllAtOnce,
+        Self::Fabric,
         Self::Messages,
         Self::Gpu,
     ];
@@ -159,14 +177,19 @@ impl PathKind {
 
     /// Whether its data crosses the host link of each of its devices.
     pub(crate) fn loads_host_link(self) -> bool {
-        use PathKind::{GpuToHost, HostBothWays, HostLinks, HostToGpu, Nic};
-        matches!(self, HostToGpu | GpuToHost | HostBothWays | HostLinks | Nic)
+        use PathKind::{GpuNic, GpuToHost, HostBothWays, HostLinks, HostToGpu, Nic};
+        matches!(self, HostToGpu | GpuToHost | HostBothWays | HostLinks | Nic | GpuNic)
     }
 
     pub(crate) fn uses_gpu(self) -> bool {
         !matches!(
             self,
-            Self::HostMemory | Self::HostToHost | Self::Nic | Self::AllAtOnce | Self::Messages
+            Self::HostMemory
+                | Self::HostToHost
+                | Self::Nic
+                | Self::AllAtOnce
+                | Self::Messages
+                | Self::Fabric
         )
     }
 }
@@ -234,4 +257,13 @@ pub struct CheckedNode {
     pub findings: Vec<Finding>,
     /// What the verdict on it does not cover.
     pub untested: Vec<Untested>,
+    /// The serial number of its chassis.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serial: Option<String>,
+    /// Its processor's model name.
+    pub cpu_model: String,
+    /// How many GPUs it has of each model.
+    pub gpus: BTreeMap<String, usize>,
+    /// Those of its kernel, drivers and firmware, by name.
+    pub versions: BTreeMap<String, String>,
 }

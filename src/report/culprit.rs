@@ -10,7 +10,8 @@ use super::Status;
 #[serde(default)]
 #[non_exhaustive]
 pub struct Culprit {
-    /// The host that has it.
+    /// The host that has it. It is empty for a part with a `scope`, and for a rank whose host is not
+    /// known.
     pub host: String,
     /// The rank that checked that host.
     pub rank: u32,
@@ -25,6 +26,9 @@ pub struct Culprit {
     pub status: Status,
     /// The part and the evidence, for people.
     pub text: String,
+    /// What it is, if it is no part of any one host. It then rejects no node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<Scope>,
     /// The device's PCI address.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pci_address: Option<String>,
@@ -39,6 +43,32 @@ pub struct Culprit {
     pub guid: Option<String>,
 }
 
+/// The parts of a cluster that belong to no host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Scope {
+    /// One rail of all hosts, or of neighbouring ones: a switch.
+    Rail,
+    /// The links between groups of hosts: uplinks or the spine.
+    Groups,
+    /// Everything between the hosts.
+    Fabric,
+    /// The MPI library.
+    Mpi,
+}
+
+impl Scope {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Rail => "rail",
+            Self::Groups => "links between groups",
+            Self::Fabric => "fabric",
+            Self::Mpi => "MPI library",
+        }
+    }
+}
+
 /// One direction of a device's links.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -51,6 +81,25 @@ pub enum Direction {
 }
 
 impl Culprit {
+    /// Adds the culprits of one node to those of a cluster. Both hosts of a bad pair tell of it.
+    pub(crate) fn merge(all: &mut Vec<Self>, of_node: Vec<Self>) {
+        for new in of_node {
+            let is_same = |known: &Self| {
+                let is_mirrored = known.peer.as_ref() == Some(&new.host)
+                    && new.peer.as_ref() == Some(&known.host);
+                (is_mirrored || new.scope.is_some()) && known.text == new.text
+            };
+            if new.peer.is_none() && new.scope.is_none() || !all.iter().any(is_same) {
+                all.push(new);
+            }
+        }
+    }
+
+    /// Whether it makes this node fail.
+    pub(crate) fn concerns(&self, node: &super::CheckedNode) -> bool {
+        self.scope.is_none() && (self.rank == node.rank || self.peer.as_ref() == Some(&node.host))
+    }
+
     pub(crate) fn sort_worst_first(culprits: &mut [Self]) {
         culprits.sort_by_key(|culprit| std::cmp::Reverse(culprit.status as u8));
     }

@@ -9,11 +9,13 @@ mod cluster;
 mod command;
 mod comparison;
 mod culprit;
+mod fabric;
 mod fault;
 mod finding;
 mod limit;
 pub(crate) mod load;
 mod memtest;
+mod nodes;
 pub(crate) mod peak;
 mod pipe;
 mod preset;
@@ -34,6 +36,7 @@ pub use cluster::*;
 pub(crate) use command::{Command, Detail};
 pub use comparison::*;
 pub use culprit::*;
+pub use fabric::*;
 pub use fault::*;
 pub use finding::*;
 pub use limit::Limit;
@@ -78,6 +81,9 @@ pub struct Report {
     /// How it measured, defaults included, by the name of the flag. What was moved, and in which
     /// shape, is in each test.
     pub options: BTreeMap<String, String>,
+    /// What `--label` gave, by its key.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
     /// The host's devices.
     pub system: System,
     /// What was measured, in order.
@@ -196,6 +202,10 @@ impl Note {
     pub(crate) const NO_GPU_MEMORY: &str = "no-gpu-memory";
     /// Its text is the error that ended the command.
     pub(crate) const CUT_SHORT: &str = "cut-short";
+
+    /// The text of that note in a draft.
+    pub(crate) const KILLED: &str =
+        "the run was killed at or after this test, as a launcher does when a rank dies";
 
     pub(crate) fn new(code: &str, text: impl Into<String>) -> Self {
         Self { code: code.into(), text: text.into() }

@@ -8,6 +8,9 @@ use crate::ranks::{RankOptions, Ranks};
 use crate::report::Status;
 use crate::watchdog;
 
+/// How long a launcher's ranks get to arrive, unless `--timeout` is given.
+const START_TIME: Duration = Duration::from_secs(120);
+
 /// Runs `work` on this rank, and gives all ranks the same outcome.
 ///
 /// `begin` is what needs no other rank. `ranks_by_default` is how many there are without a launcher
@@ -26,7 +29,11 @@ pub(crate) fn launch<T>(
     let joined = match &begun {
         // A launcher's ranks join even then, so that they stop together and print the error once.
         Err(error) if options.launcher().is_none() => Err(error.clone()),
-        _ => options.join(ranks_by_default, timeout),
+        _ => options.join_within(
+            ranks_by_default,
+            timeout,
+            sink.given_timeout().unwrap_or(START_TIME),
+        ),
     };
     let ranks = match joined {
         Ok(ranks) => ranks,
@@ -38,5 +45,5 @@ pub(crate) fn launch<T>(
         .compare_plans(&sink.command(), &Default::default())
         .and_then(|()| ranks.agree(begun.and_then(|begun| sink.open().map(|()| begun))))
         .and_then(|begun| work(begun, &ranks));
-    ranks.leave(outcome.inspect_err(abandon))
+    ranks.leave_with(outcome.inspect_err(abandon), options.exit_status)
 }

@@ -22,7 +22,7 @@ pub(crate) use crate::os::thread::Journal;
 pub use context::Observer;
 pub(crate) use context::{Context, Progress};
 pub(crate) use launch::launch;
-pub(crate) use outputs::OutputOptions;
+pub(crate) use outputs::{HostLists, OutputOptions};
 pub(crate) use prepare::{list_ranks, plan_offline};
 pub(crate) use request::*;
 pub(crate) use results::{Measurement, Reports};

@@ -13,8 +13,10 @@ use crate::input;
 use crate::os::file;
 use crate::render::Format;
 use crate::report::{Report, Status};
+use crate::text::{printable, quoted};
 
 const HOST: &str = "{host}";
+const MAX_LABEL_BYTES: usize = 1024;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Output")]
@@ -28,12 +30,41 @@ pub(crate) struct OutputOptions {
     #[arg(short, long = "output", value_name = "FILE")]
     pub outputs: Vec<PathBuf>,
 
+    /// Keep this in the report and show it on its page, such as order=4711. May be repeated
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
+    pub labels: Vec<(String, String)>,
+
+    #[arg(skip)]
+    pub lists: HostLists,
+
     /// `--timeout`, if it was given. Without it, standard output may wait for ever, as for a pager.
     #[arg(skip)]
     pub(super) timeout: Option<Duration>,
 
     #[arg(skip)]
     pub(super) is_silent: bool,
+}
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Output")]
+pub(crate) struct HostLists {
+    /// Write the names of the rejected hosts here, one a line
+    #[arg(long, value_name = "FILE")]
+    pub bad_hosts: Option<PathBuf>,
+
+    /// The same for the hosts that passed
+    #[arg(long, value_name = "FILE")]
+    pub good_hosts: Option<PathBuf>,
+}
+
+fn parse_label(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=') {
+        _ if text.len() > MAX_LABEL_BYTES => {
+            Err(format!("it is over the limit of {MAX_LABEL_BYTES} bytes"))
+        }
+        Some((key, value)) if !key.trim().is_empty() => Ok((key.trim().into(), value.into())),
+        _ => Err("a label is a key, = and a value, such as order=4711".into()),
+    }
 }
 
 pub(super) fn names_host(path: &Path) -> bool {
@@ -48,7 +79,8 @@ fn with_host(path: &Path, host: &str) -> PathBuf {
 impl OutputOptions {
     /// Refuses to write over a file that the command reads. `-` is standard input.
     pub(crate) fn protect(&self, input: &Path, host: &str) -> Result<()> {
-        let mut paths = self.outputs.iter().map(|path| with_host(path, host));
+        let lists = self.lists.bad_hosts.iter().chain(&self.lists.good_hosts);
+        let mut paths = self.outputs.iter().chain(lists).map(|path| with_host(path, host));
         paths.try_for_each(|output| input::check_is_not_output(input, &output))
     }
 
@@ -59,28 +91,39 @@ impl OutputOptions {
 
     /// Makes sure that the files for which `keep` holds can be written.
     pub(super) fn open(&self, host: &str, keep: impl Fn(&Path) -> bool) -> Result<Outputs> {
+        let mut keys = std::collections::HashSet::new();
+        if let Some((key, _)) = self.labels.iter().find(|(key, _)| !keys.insert(key)) {
+            return Err(Error::input(format!("--label gives {} twice", quoted(key))));
+        }
         let kept = self.outputs.iter().filter(|path| keep(path));
         let mut files: Vec<_> =
-            kept.map(|path| OutputFile::open(with_host(path, host))).collect::<Result<_>>()?;
+            kept.map(|path| OutputFile::of_report(with_host(path, host))).collect::<Result<_>>()?;
         // A reader that does not read must not keep the other files back.
         files.sort_by_key(|file| file.is_stream);
         Ok(Outputs { files, timeout: self.timeout.unwrap_or(Settings::DEFAULT_TIMEOUT) })
     }
 
-    pub(super) fn print(&self, report: &Report) -> Status {
-        let print = || print_within(&report.render(self.format), self.timeout);
-        status_after(report, (!self.is_silent).then(print))
+    /// Tells whether it could.
+    pub(super) fn print(&self, report: &Report) -> bool {
+        self.is_silent
+            || print_within(&report.render(self.format), self.timeout).inspect_err(complain).is_ok()
     }
 
     /// Writes the report of a command that measures nothing, and returns the status to exit with.
     pub(crate) fn deliver(&self, report: &Report) -> Result<Status> {
-        Ok(self.open(&report.host, |_| true)?.write(report).worse(self.print(report)))
+        let mut report = std::borrow::Cow::Borrowed(report);
+        if !self.labels.is_empty() {
+            report.to_mut().labels.extend(self.labels.iter().cloned());
+        }
+        let mut outputs = self.open(&report.host, |_| true)?;
+        outputs.add_lists(self, &report.host)?;
+        let are_written = [outputs.write(&report), self.print(&report)];
+        Ok(if are_written.contains(&false) {
+            report.status.worse(Status::Error)
+        } else {
+            report.status
+        })
     }
-}
-
-fn status_after(report: &Report, writes: impl IntoIterator<Item = Result<()>>) -> Status {
-    let failures = writes.into_iter().filter_map(Result::err).inspect(complain);
-    failures.fold(report.status, |status, _| status.worse(Status::Error))
 }
 
 #[derive(Default)]
@@ -94,43 +137,78 @@ impl Outputs {
         !self.files.is_empty()
     }
 
-    /// Writes every file, even if one fails, and returns the status to exit with.
-    pub(super) fn write(&self, report: &Report) -> Status {
-        status_after(report, self.files.iter().map(|file| file.write(report, self.timeout)))
+    pub(super) fn add_lists(&mut self, options: &OutputOptions, host: &str) -> Result<()> {
+        let HostLists { bad_hosts, good_hosts } = &options.lists;
+        for (path, content) in [(good_hosts, Content::GoodHosts), (bad_hosts, Content::BadHosts)] {
+            let Some(path) = path else { continue };
+            let file = OutputFile::open(with_host(path, host), content)?;
+            if !file.is_stream && self.files.iter().any(|other| other.path == file.path) {
+                return Err(Error::input(format!("two outputs are both {}", path.display())));
+            }
+            self.files.push(file);
+        }
+        self.files.sort_by_key(|file| file.is_stream);
+        Ok(())
+    }
+
+    /// Writes every file, even if one fails, and tells whether all could be written.
+    pub(super) fn write(&self, report: &Report) -> bool {
+        let failures = self.files.iter().filter_map(|file| file.write(report, self.timeout).err());
+        failures.inspect(complain).count() == 0
     }
 
     /// A stream cannot take a draft back, and gets none. Failures are left to the final report.
     pub(super) fn write_draft(&self, report: &Report, with_metrics: bool) {
-        let is_wanted = |file: &&OutputFile| with_metrics || file.format != Format::Prometheus;
+        let is_wanted = |file: &&OutputFile| {
+            with_metrics || file.content != Content::Report(Format::Prometheus)
+        };
         for file in self.files.iter().filter(|file| !file.is_stream).filter(is_wanted) {
             let _ = file.write(report, self.timeout);
         }
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Content {
+    Report(Format),
+    GoodHosts,
+    BadHosts,
+}
+
 struct OutputFile {
     path: PathBuf,
-    format: Format,
+    content: Content,
     /// Whether it is written in place: a pipe, a device, or a file that is already open as a log.
     is_stream: bool,
 }
 
 impl OutputFile {
-    fn open(path: PathBuf) -> Result<Self> {
-        let refuse = |why: String| Error::input(format!("cannot write {}: {why}", path.display()));
+    fn of_report(path: PathBuf) -> Result<Self> {
         let extension = path.extension().unwrap_or_default();
         let known =
             Format::EXTENSIONS.iter().find(|(name, _)| extension.eq_ignore_ascii_case(name));
         let &(_, format) = known.ok_or_else(|| {
             let names = Format::EXTENSIONS.map(|(name, _)| format!(".{name}")).join(", ");
-            refuse(format!("its extension chooses the format, and must be one of {names}"))
+            refusal(&path, format!("its extension chooses the format, and must be one of {names}"))
         })?;
-        let target = file_to_replace(&path).map_err(|error| refuse(error.to_string()))?;
-        Ok(Self { is_stream: target.is_none(), path: target.unwrap_or(path), format })
+        Self::open(path, Content::Report(format))
+    }
+
+    fn open(path: PathBuf, content: Content) -> Result<Self> {
+        let target = file_to_replace(&path).map_err(|error| refusal(&path, error))?;
+        Ok(Self { is_stream: target.is_none(), path: target.unwrap_or(path), content })
     }
 
     fn write(&self, report: &Report, timeout: Duration) -> Result<()> {
-        let (path, bytes) = (&self.path, report.render(self.format).into_bytes());
+        let list = |index: usize| {
+            report.good_and_bad_hosts()[index].iter().map(|host| printable(host) + "\n").collect()
+        };
+        let text = match self.content {
+            Content::Report(format) => report.render(format),
+            Content::GoodHosts => list(0),
+            Content::BadHosts => list(1),
+        };
+        let (path, bytes) = (&self.path, text.into_bytes());
         let written = match standard_stream_at(path) {
             _ if !self.is_stream => file::replace(path, &bytes),
             // Opened anew, it would have a position of its own, and be written over.
@@ -140,6 +218,10 @@ impl OutputFile {
         };
         written.map_err(|error| Error::failed(format!("cannot write {}: {error}", path.display())))
     }
+}
+
+fn refusal(path: &Path, why: impl std::fmt::Display) -> Error {
+    Error::input(format!("cannot write {}: {why}", path.display()))
 }
 
 /// Standard output or standard error, if it goes to the regular file at `path`.

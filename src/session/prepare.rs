@@ -31,9 +31,9 @@ impl Session {
     ) -> Result<Self> {
         let mut settings = request.settings.clone();
         watchdog::set_timeout(settings.timeout);
-        let (rank, whole) = (ranks.rank(), ranks.all_gather(&system)?);
-        let first_here = (0..rank).find(|&other| ranks.shares_host_with(other)).unwrap_or(rank);
-        let first_ranks = ranks.all_gather(&(first_here as usize))?;
+        let (rank, whole) = (ranks.rank(), snapshots(&system, ranks)?);
+        let first_ranks =
+            ranks.first_on_hosts().into_iter().map(|rank| rank as usize).collect::<Vec<_>>();
         let hosts = Hosts { systems: &whole, first_ranks: &first_ranks };
         let systems: Vec<_> = (0..whole.len()).map(|rank| hosts.portion(rank)).collect();
         let planner = Planner { request, workload, systems: &systems, rank };
@@ -53,8 +53,9 @@ impl Session {
             let users = hosts.users_of_card(rank as usize, &gpu.pci_address);
             gpu.free_bytes = gpu.free_bytes.map(|free| free / users);
         }
-        let fitting = ranks.all_gather(&planner.size_that_fits(&plan, &hardware.system))?;
-        let settled = planner.settle(plan, &hardware.system, fitting.into_iter().flatten().min());
+        let least = |a: Option<u64>, b| a.into_iter().chain(b).min();
+        let fitting = ranks.reduce(planner.size_that_fits(&plan, &hardware.system), least)?;
+        let settled = planner.settle(plan, &hardware.system, fitting);
         let (plan, sizes, mut report) =
             ranks.agree(match hosts.neighbours(rank as usize).count() {
                 1 => settled,
@@ -105,6 +106,31 @@ impl Session {
     ) -> Result<Self> {
         Self::prepare(request, workload, system, &Ranks::alone(request.settings.timeout)?)
     }
+}
+
+/// The snapshots of all ranks. Planning needs only the devices of the others, which most share, so
+/// what is particular to a host comes from rank 0 and from this rank alone.
+fn snapshots(own: &System, ranks: &Ranks) -> Result<Vec<System>> {
+    let mut devices = own.clone();
+    if ranks.rank() != 0 {
+        (devices.host, devices.serial, devices.survey, devices.available_memory_bytes) =
+            Default::default();
+        devices
+            .numa_nodes
+            .iter_mut()
+            .for_each(|node| (node.total_bytes, node.available_bytes) = (None, None));
+        devices
+            .gpus
+            .iter_mut()
+            .for_each(|gpu| (gpu.serial, gpu.uuid, gpu.free_bytes) = (None, None, None));
+        devices.nics.iter_mut().for_each(|nic| nic.guid = None);
+    }
+    let mut all = ranks.all_gather_alike(&devices)?;
+    for (system, member) in all.iter_mut().zip(ranks.members()).skip(1) {
+        system.host = member.host.clone();
+    }
+    all[ranks.rank() as usize] = own.clone();
+    Ok(all)
 }
 
 /// Has the report name the ranks, and the MPI that joined them.

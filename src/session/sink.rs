@@ -6,13 +6,11 @@ use super::outputs::{Outputs, names_host};
 use super::{Journal, OutputOptions, Reports};
 use crate::console::complain;
 use crate::error::{Error, Result};
-use crate::ranks::{RankOptions, Ranks};
+use crate::ranks::{ExitStatus, RankOptions, Ranks};
 use crate::report::{Command, Note, Report, Status};
 use crate::{interrupt, watchdog};
 
 const DRAFT_INTERVAL: Duration = Duration::from_secs(1);
-const KILLED: &str =
-    "the run was killed at or after this test, as a launcher does when a rank dies";
 
 /// The measuring thread and the watchdog share it, and only the first to come delivers.
 #[derive(Clone)]
@@ -47,6 +45,9 @@ struct Role {
     is_launched: bool,
     /// Whether it has the results of all ranks, and writes them if rank 0 is lost.
     backs_up_root: bool,
+    /// Whether it writes the lists of good and bad hosts, which only rank 0 knows.
+    writes_lists: bool,
+    exit_status: ExitStatus,
     /// What to call this rank in an error, if there are others.
     name: Option<String>,
 }
@@ -75,6 +76,10 @@ impl Sink {
         Self::new(Report::blank(Command::As), &options, None)
     }
 
+    pub(super) fn given_timeout(&self) -> Option<Duration> {
+        self.0.edit(|state| state.options.timeout)
+    }
+
     /// Such as `check` or `preset a2a`.
     pub(super) fn command(&self) -> String {
         self.0.edit(|state| state.blank.full_command())
@@ -83,9 +88,16 @@ impl Sink {
     /// From here on, a stuck call leaves a report. Until the ranks have joined, none knows whether
     /// it is rank 0, so each would write the files.
     pub(super) fn start(&self, options: &RankOptions) {
-        let (is_launched, writes_files) = (options.launcher().is_some(), !options.is_child());
-        let (prints, writes_host_files) = (writes_files && !is_launched, writes_files);
-        let role = Role { prints, writes_files, writes_host_files, is_launched, ..Role::default() };
+        let (is_launched, writes_files) = (options.is_launched(), !options.is_known_follower());
+        let role = Role {
+            prints: writes_files && options.launcher().is_none(),
+            writes_files,
+            writes_host_files: writes_files || is_launched,
+            is_launched,
+            writes_lists: options.expected(1) == Ok(Some(1)),
+            exit_status: options.exit_status,
+            ..Role::default()
+        };
         self.0.edit(|state| state.role = role);
         let sink = self.clone();
         watchdog::policy().rescue =
@@ -101,6 +113,7 @@ impl Sink {
         self.0.edit(|state| {
             let has_one_report = matches!(state.blank.kind(), Some(Command::Check | Command::Pipe));
             (state.role.prints, state.role.writes_files) = (prints, prints);
+            state.role.writes_lists = rank == 0;
             state.role.writes_host_files = is_first || prints && has_one_report;
             state.role.name = (ranks.size() > 1).then(|| ranks.name(ranks.rank()));
             state.opened = None;
@@ -146,6 +159,14 @@ impl Sink {
         self.0.edit(State::save_draft);
     }
 
+    /// Renews the files before a step that may end the process.
+    pub(crate) fn save_draft_now(&self) {
+        self.0.edit(|state| {
+            (state.is_stale, state.next_draft) = (true, Instant::now());
+            state.save_draft();
+        });
+    }
+
     /// Writes to every output, even if one fails, and returns the status to exit with.
     pub(crate) fn deliver(&self, mut reports: Reports, ranks: &Ranks) -> Status {
         let (ending, root_is_lost) = (reports.ending.take(), ranks.stands_in_for_root());
@@ -175,7 +196,11 @@ impl State {
         let open = |by_host, is_written| {
             options.open(&blank.host, |path| is_written && names_host(path) == by_host)
         };
-        self.opened = Some([open(false, role.writes_files)?, open(true, role.writes_host_files)?]);
+        let mut shared = open(false, role.writes_files)?;
+        if role.writes_lists {
+            shared.add_lists(options, &blank.host)?;
+        }
+        self.opened = Some([shared, open(true, role.writes_host_files)?]);
         Ok(())
     }
 
@@ -195,6 +220,7 @@ impl State {
     fn stamp(&self, reports: &mut Reports) {
         for report in reports.iter_mut() {
             report.arguments = command_line();
+            report.labels.extend(self.options.labels.iter().cloned());
             report.elapsed_seconds = self.started.elapsed().as_secs_f64();
         }
     }
@@ -207,7 +233,7 @@ impl State {
         else {
             return;
         };
-        let mut reports = self.cut_short(&Error::failed(KILLED));
+        let mut reports = self.cut_short(&Error::failed(Note::KILLED));
         self.stamp(&mut reports);
         // Metrics are scraped while the run goes on, and a healthy node must raise no alert.
         let with_metrics = self.worst != Status::Pass || self.role.is_launched;
@@ -232,9 +258,14 @@ impl State {
         self.stamp(&mut reports);
         let shown = reports.whole.as_ref().unwrap_or(&reports.own);
         let [shared, by_host] = self.opened.take().unwrap_or_default();
-        let status = by_host.write(&reports.own).worse(shared.write(shown));
+        let printed = || if self.role.prints { self.options.print(shown) } else { true };
+        let are_written = [by_host.write(&reports.own), shared.write(shown), printed()];
+        let verdict = match self.role.exit_status {
+            ExitStatus::Own => reports.own.status,
+            ExitStatus::Cluster => reports.own.status.worse(shown.status),
+        };
         let status =
-            if self.role.prints { status.worse(self.options.print(shown)) } else { status };
+            if are_written.contains(&false) { verdict.worse(Status::Error) } else { verdict };
         *self.delivered.insert(status)
     }
 

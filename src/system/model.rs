@@ -47,6 +47,15 @@ pub struct System {
     pub(crate) survey: Option<Box<Survey>>,
 }
 
+impl System {
+    /// How many GPUs there are of each model.
+    pub(crate) fn gpu_models(&self) -> std::collections::BTreeMap<String, usize> {
+        let mut models = std::collections::BTreeMap::new();
+        self.gpus.iter().for_each(|gpu| *models.entry(gpu.name.clone()).or_default() += 1);
+        models
+    }
+}
+
 /// One level of the processor's data cache.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

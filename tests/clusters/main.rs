@@ -1,14 +1,19 @@
 //! Transfers on many ranks, from the outside. A test whose rig is missing is reported as ignored.
 
+mod fabric_rdma;
+mod fabric_tcp;
+mod joining;
 #[path = "../pipe/rig.rs"]
 #[allow(dead_code, reason = "the tests of pipe use the rest")]
 mod launchers;
 mod lost_ranks;
+mod network;
 mod nic_presets;
 mod rails;
 mod ranks;
 mod rdma;
 mod rig;
+mod slurm;
 #[path = "../standin/rig.rs"]
 mod standin;
 
@@ -18,9 +23,18 @@ fn main() {
     let mut arguments = Arguments::from_args();
     // Ranks spin, so tests side by side would only slow one another.
     arguments.test_threads.get_or_insert(1);
-    let trials: Vec<Trial> = [ranks::all(), lost_ranks::all(), rdma::all(), nic_presets::all()]
-        .into_iter()
-        .flatten()
-        .collect();
+    let trials: Vec<Trial> = [
+        ranks::all(),
+        joining::all(),
+        lost_ranks::all(),
+        rdma::all(),
+        fabric_tcp::all(),
+        fabric_rdma::all(),
+        slurm::all(),
+        nic_presets::all(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
     libtest_mimic::run(&arguments, trials).exit();
 }

@@ -12,13 +12,13 @@ use crate::samples::{fixture, fixtures, render, save, with_hostile_text};
 
 pub fn trials() -> Vec<Trial> {
     let all = [
-        trials![is_installed("promtool"); promtool_accepts_the_metrics, promtool_accepts_the_alert_rules],
+        trials![is_installed("promtool"); promtool_accepts_the_metrics, an_alert_fires_for_every_status_but_zero],
         trials![is_installed("jsonschema"); stored_reports_fit_the_schema],
         trials![is_installed("groff"); groff_sets_the_manual_pages],
         trials![is_installed("bash"); bash_completes_flags],
         trials![is_installed("fish"); fish_completes_flags],
         trials![is_installed("zsh"); zsh_parses_its_completions],
-        trials![true; the_slurm_script_drains_a_bad_node],
+        trials![true; the_slurm_script_drains_only_a_node_at_fault],
     ];
     all.into_iter().flatten().collect()
 }
@@ -42,12 +42,26 @@ fn promtool_accepts_the_metrics() {
     }
 }
 
-fn promtool_accepts_the_alert_rules() {
+fn an_alert_fires_for_every_status_but_zero() {
     let mut blocks = include_str!("../../docs/recipes.md").split("```");
     let rules =
         blocks.find_map(|block| block.strip_prefix("yaml\n").filter(|b| b.starts_with("groups")));
-    let mut promtool = Command::new("promtool");
-    run_with_input(promtool.args(["check", "rules", "/dev/stdin"]), rules.unwrap()).exits(0);
+    let case = |status: u8| {
+        let firing = if status == 0 { json!([]) } else { json!([{ "labels": "{}", "value": 1 }]) };
+        json!({
+            "interval": "1m",
+            "input_series": [{ "series": "busmark_exit_status", "values": format!("{status}x2") }],
+            "promql_expr_test": [{ "expr": "count(ALERTS)", "eval_time": "1m", "exp_samples": firing }],
+        })
+    };
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("rules"), rules.unwrap()).unwrap();
+    save(
+        folder.path(),
+        "tests",
+        &json!({ "rule_files": ["rules"], "tests": ([0, 1, 3, 4, 130].map(case)) }),
+    );
+    run(Command::new("promtool").args(["test", "rules", "tests"]).current_dir(&folder)).exits(0);
 }
 
 fn stored_reports_fit_the_schema() {
@@ -96,20 +110,33 @@ fn zsh_parses_its_completions() {
     run_with_input(Command::new("zsh").arg("-n"), &script).exits(0);
 }
 
-/// `scontrol` only says what it is asked, and `busmark` only exits.
-fn the_slurm_script_drains_a_bad_node() {
+/// `tests/clusters` runs it under Slurm. Here `busmark` only exits, and may list its host as bad.
+fn the_slurm_script_drains_only_a_node_at_fault() {
     let mut blocks = include_str!("../../docs/recipes.md").split("```");
-    let script = blocks.find_map(|block| block.strip_prefix("sh\n#!/bin/sh")).unwrap();
-    let with_status = |status: u8| {
-        let stand_ins = format!("timeout() {{ return {status}; }}; scontrol() {{ echo \"$@\"; }}");
-        let mut shell = Command::new("sh");
-        run_with_input(shell.env("SLURMD_NODENAME", "node17"), &(stand_ins + script))
-            .exits(0)
-            .stdout
+    let script = blocks
+        .find_map(|block| block.strip_prefix("sh\n").filter(|b| b.contains("busmark-health")));
+    let with_busmark = |busmark: Option<&str>| {
+        let folder = tempfile::tempdir().unwrap();
+        let programs =
+            [("squeue", ""), ("sinfo", ""), ("logger", "echo logged"), ("scontrol", "echo \"$@\"")];
+        for (name, text) in programs.into_iter().chain(busmark.map(|text| ("busmark", text))) {
+            // A file that this process had open for writing may still be open in another test's child.
+            let mut write = Command::new("sh");
+            write.args(["-c", r#"printf '#!/bin/sh\n%s\n' "$1" > "$0"; chmod +x "$0""#]);
+            run(write.arg(folder.path().join(name)).arg(text)).exits(0);
+        }
+        let script = script.unwrap().replace("/usr/local/bin", &folder.path().to_string_lossy());
+        run_with_input(
+            Command::new("/bin/sh").env_clear().env("SLURMD_NODENAME", "node17"),
+            &script,
+        )
+        .stdout
     };
-    assert_eq!(with_status(0), "");
-    assert_eq!(
-        with_status(3),
-        "update NodeName=node17 State=DRAIN Reason=busmark: data corrupted\n"
-    );
+    assert_eq!(with_busmark(Some("exit 0")), "");
+    for harmless in [None, Some("exit 1"), Some("exit 2")] {
+        assert_eq!(with_busmark(harmless), "logged\n");
+    }
+    let drained =
+        with_busmark(Some("echo node17 > \"$6\"; echo 'Reason: busmark: G3 corrupt'; exit 3"));
+    assert_eq!(drained, "update NodeName=node17 State=DRAIN Reason=busmark: G3 corrupt\n");
 }

@@ -81,7 +81,7 @@ fn strangers_are_dropped_and_the_listener_keeps_waiting() {
 fn a_listener_that_is_not_busmark_is_left() {
     let cases: [(&[u8], &str); 2] = [
         (b"SSH-2.0-some other server\r\n", "talks nonsense"),
-        (b"busmark1 and then a challenge, and a proof that is made up", "could not prove"),
+        (b"busmark2 and then a challenge, and a proof that is made up", "could not prove"),
     ];
     for (speech, complaint) in cases {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -207,3 +207,29 @@ fn a_link_that_became_slow_is_named_in_measured_reports() {
     specs.sort();
     assert_eq!(specs, ["", "G1->G1->G2"], "the total and the link");
 }
+
+/// The report of `check` on these hosts, in the order of their ranks, each with the rate of one path.
+fn cluster(hosts: &[(&str, f64)]) -> Value {
+    let ranked = || hosts.iter().enumerate();
+    let node = |(rank, (host, gb_per_s)): (usize, &(&str, f64))| {
+        let path = json!({ "name": "host to G0", "kind": "host-to-gpu", "verdict": "pass", "gb_per_s": gb_per_s, "noise": QUIET });
+        json!({ "rank": rank, "host": host, "status": "pass", "cpu_model": "EPYC", "paths": [path] })
+    };
+    let ranks = Vec::from_iter(ranked().map(|(rank, (host, _))| json!({ "rank": rank, "host": host })));
+    let check = json!({ "nodes": Vec::from_iter(ranked().map(node)) });
+    json!({ "schema": 1, "status": "pass", "host": hosts[0].0, "command": "check", "system": {}, "tests": [], "ranks": ranks, "check": check })
+}
+
+#[test]
+fn the_nodes_of_a_cluster_are_matched_by_host() {
+    let old = || cluster(&[("a", 50.0), ("b", 25.0), ("c", 40.0)]);
+    let after = |rate| against(old(), cluster(&[("b", 25.0), ("c", rate), ("a", 50.0)]), "--format json");
+    assert_eq!(changes(&after(40.0).exits(0)), [""; 0]);
+    assert_eq!(changes(&after(30.0).exits(1)), ["c slower"]);
+}
+
+#[test]
+fn the_report_of_a_cluster_is_a_fleet() {
+    let report = cluster(&[("a", 50.0), ("b", 50.1), ("c", 30.0), ("d", 49.9)]);
+    assert_eq!(changes(&fleet([report]).exits(1)), ["c slower"]);
+}

@@ -55,14 +55,11 @@ struct PointToPoint {
 fn open(setup: &Setup) -> Result<Box<dyn Transport>> {
     let mpi = setup.ranks.mpi().ok_or_else(no_launcher)?;
     let uses = |form| setup.plan.mpi_forms.contains(&form);
+    let partner = setup.ranks.world_rank(setup.partner);
     Ok(Box::new(PointToPoint {
         mpi,
-        partner: setup.partner,
-        source: if uses(MpiForm::AnySource) {
-            mpi.library.any_source
-        } else {
-            setup.partner as i32
-        },
+        partner,
+        source: if uses(MpiForm::AnySource) { mpi.library.any_source } else { partner as i32 },
         synchronous: uses(MpiForm::Synchronous),
         preposts: uses(MpiForm::Preposted),
         posted: VecDeque::with_capacity(2),

@@ -78,7 +78,7 @@ struct Rdma {
 fn open(setup: &Setup) -> Result<Box<dyn Transport>> {
     let Setup { plan, ranks, partner, gpu } = *setup;
     let channel = ranks.agree(open_port(setup).and_then(Channel::new))?;
-    let peer = ranks.all_gather(&channel.address())?.swap_remove(partner as usize);
+    let peer = ranks.swap_with(partner, channel.address())?;
     let (here, there) = (&channel.port.address.name, &peer.port.name);
     let [own, other] = [ranks.rank(), partner].map(|rank| ranks.name(rank));
     let name = format!("RDMA from {own} on {here} to {other} on {there}");

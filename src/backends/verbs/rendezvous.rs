@@ -56,7 +56,12 @@ pub(crate) fn executors(
     let nic_contexts =
         by_nic.iter().map(|(&nic, ends)| NicContext::new(nic, ends, system, options));
     let nic_contexts: Vec<_> = ranks.agree(nic_contexts.collect())?;
-    let infos = ranks.all_to_all(infos(&nic_contexts, ranks.size()))?;
+    let infos = ranks.exchange(
+        (0..)
+            .zip(infos(&nic_contexts, ranks.size()))
+            .filter(|(_, info)| !info.ports.is_empty())
+            .collect(),
+    )?;
     // Agreeing also keeps any end from sending before its peer can receive.
     ranks.agree(connect(nic_contexts, &peers(&infos), system, ranks))
 }
@@ -80,9 +85,9 @@ fn infos(nic_contexts: &[NicContext], ranks: u32) -> Vec<ConnectionInfo> {
     infos
 }
 
-fn peers(infos: &[ConnectionInfo]) -> Peers<'_> {
+fn peers(infos: &[(u32, ConnectionInfo)]) -> Peers<'_> {
     let mut peers = Peers::new();
-    for (rank, info) in (0..).zip(infos) {
+    for &(rank, ref info) in infos {
         for EndpointInfo(number, initiates, nic, buffer, pairs) in &info.endpoint_infos {
             let peer = info.ports.get(nic).map(|port| Peer { port, buffer: *buffer, pairs });
             peers.extend(peer.map(|peer| ((rank, *number, *initiates), peer)));

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::node::State;
 use crate::error::{Error, Result};
+use crate::judge::check::roster::Roster;
 use crate::ranks::Ranks;
 use crate::report::{Status, Test};
 use crate::session::{Journal, Observer, Sink};
@@ -16,7 +16,7 @@ const EXTRA_TIME: Duration = Duration::from_secs(5);
 pub(super) struct Heartbeat<'a> {
     observer: &'a mut dyn Observer,
     sink: Sink,
-    draft: Journal<State>,
+    draft: Journal<Roster>,
     ranks: Ranks,
     /// The worst of this rank's results so far.
     pub status: Status,
@@ -29,7 +29,7 @@ impl<'a> Heartbeat<'a> {
     pub(super) fn new(
         observer: &'a mut dyn Observer,
         sink: Sink,
-        draft: Journal<State>,
+        draft: Journal<Roster>,
         ranks: &Ranks,
     ) -> Self {
         let ranks = ranks.with_timeout(2 * ranks.timeout() + EXTRA_TIME);
@@ -45,18 +45,20 @@ impl<'a> Heartbeat<'a> {
 
     /// Tells whether any rank is still measuring. Rank 0's draft gets the status of each.
     fn exchange(&mut self, is_measuring: bool) -> Result<bool> {
-        let all = self.ranks.gather(&(is_measuring, self.status))?.unwrap_or_default();
-        let mut news = Vec::new();
+        let all = self.ranks.gather_present(&(is_measuring, self.status))?;
+        let (mut news, lost) = (Vec::new(), self.ranks.lost());
         self.draft.edit(|draft| {
-            for (rank, &(_, status)) in draft.ranks.iter_mut().zip(&all) {
-                news.extend(
-                    (std::mem::replace(&mut rank.status, status) != status).then_some(status),
-                );
+            for &(rank, (_, status)) in &all {
+                let known = &mut draft.ranks[rank as usize].status;
+                news.extend((std::mem::replace(known, status) != status).then_some(status));
             }
+            news.extend(
+                (std::mem::replace(&mut draft.lost, lost) != draft.lost).then_some(Status::Error),
+            );
         });
         news.into_iter().for_each(|status| self.sink.record(status));
         self.sink.save_draft();
-        let goes_on = self.ranks.broadcast(&all.iter().any(|&(is_measuring, _)| is_measuring));
+        let goes_on = self.ranks.broadcast(&all.iter().any(|&(_, (is_measuring, _))| is_measuring));
         self.last = Instant::now();
         goes_on
     }

@@ -4,29 +4,30 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::burn_in::Recorder;
-use super::workload::Paths;
+use super::workload::{Paths, skip_unreachable_gpu};
 use crate::commands::{memtest, watch};
 use crate::engine::PADDING_BYTES;
 use crate::engine::memtest::{MemoryTests, MemtestSettings};
 use crate::error::{Error, Result};
 use crate::interrupt;
+use crate::judge::check::amendment::Amendment;
 use crate::judge::check::cause::Evidence;
 use crate::judge::check::history::{Dips, History};
 use crate::judge::check::verdict::{self, Measurement};
 use crate::judge::check::{Outcome, against_each_other, coverage, marks, waivers};
 use crate::judge::doctor;
-use crate::plan::check::{Criteria, all_at_once};
+use crate::plan::check::{Criteria, Path, all_at_once};
 use crate::plan::memtest::{Level, Target, targets};
 use crate::plan::{Location, MemoryKind, RankTest};
-use crate::report::{Check, PathKind, PathVerdict, Rank, Report, Status, Test, Untested};
+use crate::report::{Check, PathKind, PathVerdict, Report, Test, Untested};
 use crate::session::{Context, Journal, Reports, Request, Session};
 use crate::system::System;
 use crate::system::survey::Load;
 
 /// A path is called slow only if it is so in this many attempts.
-const ATTEMPTS: u32 = 3;
+pub(super) const ATTEMPTS: u32 = 3;
 /// Time for a passing disturbance to end before the next attempt.
-const PAUSE: Duration = Duration::from_millis(200);
+pub(super) const PAUSE: Duration = Duration::from_millis(200);
 
 /// A driver clears freed memory in the background, which takes a seventh of that memory's rate. An
 /// H100 clears about twice as many bytes a second as this.
@@ -39,7 +40,7 @@ pub(super) struct NodeCheck {
     /// When it began to measure.
     pub start: Instant,
     /// The host before `--gpus` and `--nics` chose among its devices.
-    whole: System,
+    pub whole: System,
     unmeasured: Vec<Outcome>,
 }
 
@@ -56,8 +57,10 @@ pub(super) struct State {
     pub judged: Option<Report>,
     /// The bytes that have crossed each device's host link, by its PCI address or port.
     moved_bytes: BTreeMap<String, u64>,
-    /// With several ranks: each one, and on rank 0 the status that it last told of.
-    pub ranks: Vec<Rank>,
+    /// The share of the CPUs that other work took during the check.
+    pub others_cpu_share: Option<f64>,
+    /// What the other nodes have shown of this one.
+    pub amendments: Vec<Amendment>,
 }
 
 impl State {
@@ -70,6 +73,7 @@ impl State {
         if let Some(check) = report.check.as_mut().filter(|_| self.criteria.burn_in.is_some()) {
             self.history.conclude(check, &measured.outcomes);
         }
+        self.amendments.iter().for_each(|one| one.clone().apply(&mut report, &self.criteria));
         report
     }
 
@@ -80,14 +84,11 @@ impl State {
 
     /// The report as it would be if `why` ended the check now.
     pub(super) fn draft(&self, why: &Error) -> Reports {
-        let mut report = self.judged.clone().unwrap_or_else(|| {
+        let report = self.judged.clone().unwrap_or_else(|| {
             let mut measured = Measurement { ending: Some(why.clone()), ..self.measured.clone() };
             Evidence::default().explain_all(&mut measured.outcomes, &self.blank.system);
             self.report_of(&measured)
         });
-        report.ranks = self.ranks.clone();
-        report.status =
-            self.ranks.iter().map(|rank| rank.status).fold(report.status, Status::worse);
         Reports::of_one(report, None)
     }
 
@@ -114,7 +115,14 @@ impl NodeCheck {
         let session =
             Session::prepare_alone(&Request { nics, ..request.clone() }, &workload, chosen)?;
         let (mut blank, system) = (session.report.clone(), &session.hardware.system);
-        let mut paths = workload.of(system, session.sizes);
+        let probed = |path: Path| match criteria.leaves_out(path.listing.kind).is_none()
+            && !request.dry_run
+        {
+            true => skip_unreachable_gpu(path, &session.hardware),
+            false => path,
+        };
+        let mut paths: Vec<_> =
+            workload.of(system, session.sizes).into_iter().map(probed).collect();
         paths.iter_mut().for_each(|path| marks::apply_to(path, system, &criteria.profile));
         paths.extend(coverage::unreached_devices(&whole, system));
         let mut untested = coverage::select(&mut paths, &criteria, &whole);
@@ -125,21 +133,26 @@ impl NodeCheck {
             (Some(_), Some(why)) => untested.push(Untested::new(PathKind::AllAtOnce.name(), why)),
             (load, _) => paths.extend(load),
         }
-        if paths.is_empty() && !criteria.sends_messages() {
+        let [has_messages, has_fabric] = [PathKind::Messages, PathKind::Fabric]
+            .map(|kind| criteria.measures_between_ranks(kind));
+        if paths.is_empty() && !has_messages && !has_fabric {
             return Err(Error::unavailable(
                 "this node has no path of the kinds that are asked for",
             ));
         }
-        request
-            .nics
-            .check_take_effect(paths.iter().any(|path| path.listing.kind == PathKind::Nic))?;
+        request.nics.check_take_effect(
+            has_fabric
+                || paths
+                    .iter()
+                    .any(|path| matches!(path.listing.kind, PathKind::Nic | PathKind::GpuNic)),
+        )?;
         blank.notes.extend(waivers::apply(&mut paths, &criteria)?);
         blank.options.extend(criteria.options());
         blank.check = Some(Check { untested, ..Check::default() });
 
         let unmeasured: Vec<_> = paths.into_iter().map(Outcome::unmeasured).collect();
         let measured = Measurement { outcomes: unmeasured.clone(), ..Measurement::default() };
-        let (history, judged, ranks, moved_bytes) = Default::default();
+        let (history, judged, others_cpu_share, amendments, moved_bytes) = Default::default();
         let state = Journal::new(State {
             blank,
             criteria: criteria.clone(),
@@ -147,7 +160,8 @@ impl NodeCheck {
             history,
             judged,
             moved_bytes,
-            ranks,
+            others_cpu_share,
+            amendments,
         });
         Ok(Self { session, criteria, state, start: Instant::now(), whole, unmeasured })
     }
@@ -180,7 +194,7 @@ impl NodeCheck {
             Evidence { diagnoses: &measured.diagnoses, others_cpu_share: watched.others_cpu_share };
         evidence.explain_all(&mut measured.outcomes, &hardware.system);
         let report = self.state.edit(|state| {
-            state.measured = measured;
+            (state.measured, state.others_cpu_share) = (measured, watched.others_cpu_share);
             state.judged.insert(state.conclude()).clone()
         });
         context.sink.record(report.status);

@@ -18,8 +18,11 @@ use super::Settings;
 use crate::backends::Provider;
 use crate::backends::transport::{Buffer, Transport};
 use crate::error::Result;
-use crate::plan::pipe::{Plan, Ring};
+use crate::plan::pipe::{Plan, Ring, partner};
 use crate::ranks::Ranks;
+
+/// With more ranks than this, most of them learn only of their own pair.
+const MAX_RANKS_TOLD_ALL: u32 = 64;
 
 /// One rank's side of its pair.
 pub(crate) struct Endpoint<'a> {
@@ -43,7 +46,8 @@ impl<'a> Endpoint<'a> {
         Ok(Self { plan, settings, ranks, buffers: [buffer()?, buffer()?], next_message: 0 })
     }
 
-    /// All ranks call this together, and get every rank's tally. If the ranks are lost, the error
+    /// All ranks call this together, and get the tallies as [`share_tallies`] gives them.
+    /// If the ranks are lost, the error
     /// comes with this rank's tally and blank ones for the others.
     pub(crate) fn measure(
         &mut self,
@@ -58,7 +62,7 @@ impl<'a> Endpoint<'a> {
             Trial::new(self.plan, self.settings, ranks, transport, slots, self.next_message);
         let ended = trial.run(times_singly).map_err(|error| ranks.give_up(error));
         let own = trial.into_tally();
-        match ended.and_then(|()| ranks.all_gather(&own)) {
+        match ended.and_then(|()| share_tallies(&own, ranks)) {
             Ok(all) => {
                 // After a halt, or with other pairs, the counts may have parted.
                 self.next_message = all.iter().map(|tally| tally.next_message).max().unwrap_or(0);
@@ -71,4 +75,24 @@ impl<'a> Endpoint<'a> {
             }
         }
     }
+}
+
+/// A tally for each rank. Ranks 0 and 1, which may report, get them all. The others may get blanks,
+/// except for their own pair and for those that decide how the run goes on.
+fn share_tallies(own: &Tally, ranks: &Ranks) -> Result<Vec<Tally>> {
+    let (size, all) = (ranks.size(), ranks.gather_present(own)?);
+    let halted = all.iter().find(|(_, tally)| tally.has_halted());
+    let latest = all.iter().max_by_key(|(_, tally)| tally.next_message);
+    let told = ranks.scatter(|rank| match rank < 2 || size <= MAX_RANKS_TOLD_ALL {
+        true => all.clone(),
+        false => {
+            let pair = [rank, partner(rank, size)].map(|end| all.get(end as usize));
+            pair.into_iter().chain([halted, latest]).flatten().cloned().collect()
+        }
+    })?;
+    let mut tallies = vec![Tally::default(); size as usize];
+    for (rank, tally) in told.into_iter().filter(|(rank, _)| *rank < size) {
+        tallies[rank as usize] = tally;
+    }
+    Ok(tallies)
 }

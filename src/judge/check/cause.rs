@@ -137,7 +137,8 @@ pub(crate) fn rules_behind(
         }
         (_, PathKind::GpuToGpu | PathKind::AllToAll) => &[OF_PEERS, OF_CARD],
         (_, PathKind::Nic) => &[OF_NIC, OF_PCIE, OF_ROUTING],
-        (_, PathKind::Messages | PathKind::Gpu | PathKind::AllAtOnce) => &[],
+        (_, PathKind::GpuNic) => &[OF_NIC, OF_PCIE, OF_ROUTING, &["gpu-rdma"]],
+        (_, PathKind::Messages | PathKind::Fabric | PathKind::Gpu | PathKind::AllAtOnce) => &[],
         _ => &[OF_PCIE, &["c2c", "throttling", "iommu"]],
     }
 }

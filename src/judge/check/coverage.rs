@@ -75,8 +75,8 @@ fn unlisted_gpus(whole: &System) -> Option<Untested> {
 pub(crate) fn select(paths: &mut Vec<Path>, criteria: &Criteria, whole: &System) -> Vec<Untested> {
     let mut untested = Vec::new();
     for kind in PathKind::ALL {
-        let has_messages = kind == PathKind::Messages && criteria.is_multi_rank;
-        let exists = has_messages || paths.iter().any(|path| path.listing.kind == kind);
+        let exists =
+            criteria.is_between_ranks(kind) || paths.iter().any(|path| path.listing.kind == kind);
         if let Some(why) = criteria.leaves_out(kind) {
             paths.retain(|path| path.listing.kind != kind);
             untested.extend(exists.then(|| Untested::new(kind.name(), why)));
@@ -87,7 +87,9 @@ pub(crate) fn select(paths: &mut Vec<Path>, criteria: &Criteria, whole: &System)
     }
     for (&kind, floor) in &criteria.profile.floors {
         if criteria.leaves_out(kind).is_some()
-            || kind == PathKind::Messages && criteria.is_multi_rank
+            || criteria.is_between_ranks(kind)
+            // One profile serves a node's own health check too.
+            || kind == PathKind::Fabric
             || kind == PathKind::AllAtOnce && criteria.burn_in.is_some()
         {
             continue;

@@ -5,7 +5,7 @@ use crate::plan::check::profile::Profile;
 use crate::plan::check::{Path, Subject, gpus};
 use crate::report::{CheckedPath, Limit, PathKind, PathVerdict};
 use crate::system::survey::{Card, LinkKind};
-use crate::system::{Gpu, System};
+use crate::system::{Gpu, Nic, System};
 
 /// Shares of the limit: a path is slow under the first, and passes from the second.
 pub(super) type Marks = (f64, f64);
@@ -28,6 +28,9 @@ pub(super) const NVLINK: Marks = (0.60, 0.70);
 pub(super) const XGMI: Marks = (0.55, 0.65);
 pub(super) const ALL_TO_ALL: Marks = (0.40, 0.50);
 
+/// One TCP stream must reach this share of its interface, but no more than any CPU can drive.
+const TCP_SHARE: f64 = 0.5;
+const TCP_GB_PER_S: f64 = 0.25;
 /// The line rate of PCIe 5 x16, which a C2C link of unknown rate must at least beat.
 const LEAST_C2C_GB_PER_S: f64 = 63.0;
 /// No card with the memory of a large one is sold with fewer compute units.
@@ -58,13 +61,29 @@ pub(crate) fn apply_to(path: &mut Path, system: &System, profile: &Profile) {
             (path.listing.limit, path.crosses_pcie) = (limit, first.is_on_pcie());
         }
         Subject::GpuPairs(pairs) => of_pairs(path, system, &pairs),
-        Subject::Nic(index) => {
+        Subject::Nic(index) | Subject::GpuNic { nic: index, .. } => {
             let nic = &system.nics[index as usize];
             // A software NIC runs as fast as its CPU, whatever its port claims.
             let limit = links::nic(nic).filter(|_| !nic.is_software());
             path.listing.siblings = limit.iter().map(|limit| &*limit.basis).collect();
-            path.crosses_pcie = true;
-            set(&mut path.listing, limit, Some(PCIE));
+            let mut pcie = Vec::from_iter(nic.pcie_gb_per_s);
+            let mut has_marks = true;
+            if let Subject::GpuNic { gpu, .. } = path.subject {
+                // Healthy CPUs forward peer traffic far under the line rate.
+                has_marks = is_on_one_switch(system, gpu, nic);
+                path.listing.siblings +=
+                    if has_marks { ", on one switch" } else { ", through a CPU" };
+                pcie.extend(system.gpus[gpu as usize].pcie_gb_per_s);
+            }
+            (path.crosses_pcie, path.has_unlike_siblings) = (true, !has_marks);
+            set(&mut path.listing, limit, has_marks.then_some(PCIE));
+            // A loopback loads PCIe in both directions.
+            let (listing, (floor, pass)) = (&mut path.listing, PCIE_BOTH_WAYS);
+            for gb_per_s in pcie {
+                listing.floor_gb_per_s =
+                    listing.floor_gb_per_s.map(|mark| mark.min(floor * gb_per_s));
+                listing.pass_gb_per_s = listing.pass_gb_per_s.map(|mark| mark.min(pass * gb_per_s));
+            }
         }
         Subject::Other => {}
     }
@@ -72,6 +91,40 @@ pub(crate) fn apply_to(path: &mut Path, system: &System, profile: &Profile) {
     let applies = !profile.is_built_in || path.gpus().iter().all(is_whole);
     if let Some(&floor) = profile.floors.get(&path.listing.kind).filter(|_| applies) {
         (path.listing.floor_gb_per_s, path.listing.pass_gb_per_s) = (Some(floor), Some(floor));
+    }
+}
+
+fn is_on_one_switch(system: &System, gpu: u32, nic: &Nic) -> bool {
+    let device = |address: &str| {
+        system.survey.as_ref().filter(|survey| !survey.platform.virtual_machine)?.device(address)
+    };
+    let ends = device(system.card_of(gpu)).zip(nic.pci_address.as_deref().and_then(device));
+    // The first is the root port.
+    ends.is_some_and(|(gpu, nic)| gpu.route.shared_depth(&nic.route) > 1)
+}
+
+/// A port's path in the fabric, before it has a direction. A profile's `floor` replaces its marks.
+pub(crate) fn of_fabric(
+    name: String,
+    nic: Option<&Nic>,
+    interface_gbit_per_s: Option<f64>,
+    floor: Option<f64>,
+) -> CheckedPath {
+    let mut path = CheckedPath { name, kind: PathKind::Fabric, ..CheckedPath::default() };
+    set(&mut path, nic.filter(|nic| !nic.is_software()).and_then(links::nic), Some(PCIE));
+    if let Some(gbit_per_s) = interface_gbit_per_s {
+        let limit = Limit {
+            gb_per_s: gbit_per_s / 8.0,
+            basis: format!("an interface of {gbit_per_s} Gb/s / 8"),
+        };
+        let floor = (TCP_SHARE * limit.gb_per_s).min(TCP_GB_PER_S);
+        (path.limit, path.floor_gb_per_s, path.pass_gb_per_s) =
+            (Some(limit), Some(floor), Some(floor));
+    }
+    CheckedPath {
+        floor_gb_per_s: floor.or(path.floor_gb_per_s),
+        pass_gb_per_s: floor.or(path.pass_gb_per_s),
+        ..path
     }
 }
 

@@ -1,12 +1,15 @@
 //! The verdict on a node's paths: by their marks, by each other, and whether their data arrived.
 
+pub(crate) mod amendment;
 pub(crate) mod cause;
 pub(crate) mod coverage;
 pub(crate) mod history;
 mod host_links;
 pub(crate) mod inventory;
+pub(crate) mod like_nodes;
 pub(crate) mod marks;
 pub(crate) mod profile;
+pub(crate) mod roster;
 pub(crate) mod siblings;
 #[cfg(test)]
 mod tests;
@@ -15,6 +18,7 @@ pub(crate) mod waivers;
 
 use std::sync::Arc;
 
+use super::compare::noise;
 use crate::plan::check::{Path, Subject};
 use crate::report::{CheckedPath, Note, PathKind, PathVerdict, Status, Test};
 use crate::system::System;
@@ -60,6 +64,11 @@ impl Outcome {
             if matches!(test.status, Status::Slow | Status::Skipped) {
                 self.path.cause = test.reason.clone();
             }
+            let noises = test.transfers.iter().filter_map(|one| noise::of_median(&one.seconds));
+            self.path.noise = noises
+                .reduce(f64::max)
+                .or(test.coverage.as_ref().map(|_| 0.0))
+                .filter(|_| gb_per_s.is_some());
             self.test = Some(test);
         }
     }

@@ -3,7 +3,7 @@ use super::marks::{
     ALL_TO_ALL, C2C, GPU_MEMORY, Marks, NVLINK, PCIE, PCIE_4, PCIE_BOTH_WAYS, XGMI,
 };
 use super::*;
-use crate::report::{CheckedNode, Limit, Percentiles, Transfer};
+use crate::report::{Limit, Percentiles, Transfer};
 
 fn judged(marks: Marks, limit: f64, rate: f64) -> CheckedPath {
     let limit = Limit { gb_per_s: limit, basis: String::new() };
@@ -79,15 +79,22 @@ fn of_two_rounds_with_one_verdict_the_slower_is_worse() {
 
 #[test]
 fn the_odd_node_is_the_one_behind_the_others() {
-    let node = |rate| CheckedNode {
-        paths: vec![judged(GPU_MEMORY, 3352.0, rate)],
-        ..CheckedNode::default()
+    let causes = |rates: [f64; 3]| {
+        let paths = rates.map(|rate| judged(GPU_MEMORY, 3352.0, rate));
+        let among_nodes = siblings::AmongNodes::new(paths.iter());
+        paths.map(|mut path| {
+            among_nodes.lag(&path)?.judge(&mut path);
+            path.cause
+        })
     };
-    let mut nodes = [3000.0, 2400.0, 3000.0].map(node);
-    assert_eq!(siblings::among_nodes(&mut nodes), [vec![], nodes[1].paths.clone(), vec![]]);
-    assert_eq!(nodes[1].paths[0].cause.as_deref(), Some("80% of the other nodes' rate"));
-    let behind = siblings::among_nodes(&mut [6000.0, 3000.0, 3000.0].map(node));
-    assert_eq!(behind[2][0].cause.as_deref(), Some("half of the best node's rate"));
+    assert_eq!(
+        causes([3000.0, 2400.0, 3000.0]),
+        [None, Some("80% of the other nodes' rate".into()), None]
+    );
+    assert_eq!(
+        causes([6000.0, 3000.0, 3000.0])[2].as_deref(),
+        Some("half of the best node's rate")
+    );
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! The names of what stays in the report, but out of its status.
 
 use super::coverage::GPU_RUNTIME;
-use super::inventory;
+use super::{inventory, like_nodes};
 use crate::error::{Error, Result};
 use crate::judge::doctor::RULES;
 use crate::plan::check::gpus::{ALL_TO_ALL, ALL_TO_HOST, HOST_TO_ALL};
@@ -10,8 +10,18 @@ use crate::report::{CheckedPath, Note, PathKind};
 use crate::text::quoted;
 
 /// The names of paths that hold no device's number.
-const FIXED_NAMES: [&str; 6] =
-    [ALL_TO_ALL, HOST_TO_ALL, ALL_TO_HOST, GPU_RUNTIME, "messages by mpi", "messages by tcp"];
+const FIXED_NAMES: [&str; 10] = [
+    ALL_TO_ALL,
+    HOST_TO_ALL,
+    ALL_TO_HOST,
+    GPU_RUNTIME,
+    "messages by mpi",
+    "messages by tcp",
+    "mpi sending",
+    "mpi receiving",
+    "tcp sending",
+    "tcp receiving",
+];
 
 /// Splits a list at its commas, except at the one in a name such as `host and G0, both ways`.
 pub(crate) fn split(list: &str) -> Vec<String> {
@@ -36,10 +46,18 @@ pub(crate) fn covers(criteria: &Criteria, path: &CheckedPath) -> bool {
 pub(crate) fn apply(paths: &mut [Path], criteria: &Criteria) -> Result<Vec<Note>> {
     let mut notes = Vec::new();
     for waiver in criteria.waivers() {
-        let rules = RULES.iter().map(|rule| rule.name).chain([inventory::RULE]);
+        let rules = RULES.iter().map(|rule| rule.name).chain([inventory::RULE, like_nodes::RULE]);
         let mut known =
             rules.chain(FIXED_NAMES).chain(paths.iter().map(|path| &*path.listing.name));
-        if known.any(|name| name.eq_ignore_ascii_case(waiver)) || parse_kind(waiver).is_ok() {
+        // A NIC's paths in the fabric are named after it.
+        let name = [" sending", " receiving"]
+            .iter()
+            .find_map(|role| waiver.strip_suffix(role))
+            .filter(|nic| paths.iter().any(|path| path.listing.name == *nic));
+        if name.is_some()
+            || known.any(|name| name.eq_ignore_ascii_case(waiver))
+            || parse_kind(waiver).is_ok()
+        {
             continue;
         }
         let text = format!("the waiver {} names no rule, kind or path", quoted(waiver));

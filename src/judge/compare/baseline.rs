@@ -20,8 +20,11 @@ pub(super) fn compare(new: &[Digest], old: &[Digest], tolerance: f64) -> Vec<Com
 
 /// A single baseline serves every host. Of several, each host has its own.
 fn baseline_of<'a>(new: &Digest, all: &'a [Digest]) -> Result<&'a Digest, String> {
-    let is_own =
-        |old: &&Digest| all.len() == 1 || old.host == new.host && old.command == new.command;
+    let is_own = |old: &&Digest| {
+        all.len() == 1
+            || (&old.host, old.place_on_host, &old.command)
+                == (&new.host, new.place_on_host, &new.command)
+    };
     let mut own = all.iter().filter(is_own);
     match (own.next(), own.next()) {
         (None, _) => Err("no baseline is from this host and command".into()),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use super::nodes::{self, HostOrder};
 use super::{noise, settings};
 use crate::report::Command;
 use crate::report::{Finding, FindingStatus, Report, Status, Test, Transfer};
@@ -15,7 +16,7 @@ pub(super) type Name = Arc<str>;
 pub(crate) struct Names(Mutex<HashSet<Name>>);
 
 impl Names {
-    fn share(&self, text: &str) -> Name {
+    pub(super) fn share(&self, text: &str) -> Name {
         let mut names = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         names.get(text).cloned().unwrap_or_else(|| {
             let name = Name::from(text);
@@ -25,6 +26,7 @@ impl Names {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Digest {
     pub file: String,
     /// With the preset's name.
@@ -37,9 +39,16 @@ pub(crate) struct Digest {
     pub(super) figures: Vec<Figure>,
     pub(super) settings: Vec<(Name, Name)>,
     pub(super) failed_rules: Vec<Finding>,
+    /// Tells apart the ranks of one host in a cluster's report.
+    pub(super) place_on_host: usize,
+    /// For `check`: a figure for each path, which is all that a cluster's report has of a node.
+    pub(super) paths: Vec<Figure>,
+    /// For `check` on a cluster: one for each node.
+    pub(super) nodes: Vec<Digest>,
 }
 
 /// One transfer's result, or a test's total.
+#[derive(Clone)]
 pub(super) struct Figure {
     /// Equal for the same work in any report.
     pub key: u64,
@@ -58,29 +67,37 @@ pub(super) struct Speed {
 
 impl Digest {
     pub(crate) fn of(file: String, report: &Report, names: &Names) -> Self {
-        let mut gpus = BTreeMap::new();
-        for gpu in &report.system.gpus {
-            *gpus.entry(gpu.name.clone()).or_default() += 1;
-        }
         let (mut figures, mut repeats) = (Vec::new(), HashMap::<u64, u32>::new());
+        let by_host = HostOrder::of(report);
         for test in &report.tests {
-            let work = work_of(test, report);
+            let work = work_of(test, report, &by_host);
             let repeat = repeats.entry(work).and_modify(|count| *count += 1).or_default();
-            figures.extend(figures_of(test, hash((work, *repeat)), names));
+            figures.extend(figures_of(test, hash((work, *repeat)), &by_host, names));
         }
         let settings = settings::of(report);
         let failed = report.findings.iter().filter(|one| one.status == FindingStatus::Fail);
         Self {
+            nodes: nodes::of(&file, report, names),
+            paths: report
+                .check
+                .iter()
+                .flat_map(|check| nodes::figures(&check.paths, report, names))
+                .collect(),
+            place_on_host: 0,
             file,
             command: report.full_command(),
             host: report.host.clone(),
             status: report.status,
             cpu_model: report.system.cpu_model.clone(),
-            gpus,
+            gpus: report.system.gpu_models(),
             figures,
             settings: settings.iter().map(|(k, v)| (names.share(k), names.share(v))).collect(),
             failed_rules: failed.cloned().collect(),
         }
+    }
+
+    pub(crate) fn count_of_nodes(&self) -> usize {
+        self.nodes.len().max(1)
     }
 
     /// Such as `AMD EPYC 9654, 8 x NVIDIA H100`.
@@ -99,7 +116,7 @@ impl Digest {
     }
 }
 
-fn hash(value: impl Hash) -> u64 {
+pub(super) fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
@@ -107,19 +124,27 @@ fn hash(value: impl Hash) -> u64 {
 
 /// A rate depends on all that runs beside it. A name that is only a line's number is left out,
 /// since it changes when a file of tests is edited.
-fn work_of(test: &Test, report: &Report) -> u64 {
+fn work_of(test: &Test, report: &Report, by_host: &HostOrder) -> u64 {
     let has_totals = report.preset.as_ref().is_some_and(|preset| preset.totals.is_some());
     let is_numbered = report.kind() == Some(Command::Run) || has_totals;
     let name = Some(&test.name).filter(|_| !is_numbered);
     // A memory test's size is whatever was free.
     let bytes = |one: &Transfer| test.coverage.is_none().then_some(one.bytes);
-    hash((name, test.transfers.iter().map(|one| (&one.spec, bytes(one))).collect::<Vec<_>>()))
+    let transfers =
+        by_host.sorted(test).into_iter().map(|(spec, index)| (spec, bytes(&test.transfers[index])));
+    hash((name, transfers.collect::<Vec<_>>()))
 }
 
-fn figures_of(test: &Test, key: u64, names: &Names) -> Vec<Figure> {
+fn figures_of(test: &Test, key: u64, by_host: &HostOrder, names: &Names) -> Vec<Figure> {
+    let mut places = vec![0; test.transfers.len()];
+    by_host
+        .sorted(test)
+        .into_iter()
+        .enumerate()
+        .for_each(|(place, (_, index))| places[index] = place);
     let name = names.share(&test.name);
     let figure = |index: Option<usize>, outcome| Figure {
-        key: hash((key, index)),
+        key: hash((key, index.map(|index| places[index]))),
         test: name.clone(),
         spec: index.map(|index| names.share(&test.transfers[index].spec)),
         outcome,
@@ -154,7 +179,7 @@ fn failure(test: &Test, transfer: &Transfer) -> Option<String> {
     (test.status == Status::Error).then(|| reason.into())
 }
 
-fn is_speed(value: &f64) -> bool {
+pub(super) fn is_speed(value: &f64) -> bool {
     value.is_normal() && *value > 0.0
 }
 

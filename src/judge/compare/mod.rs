@@ -3,7 +3,8 @@
 mod baseline;
 mod digest;
 mod fleet;
-mod noise;
+mod nodes;
+pub(super) mod noise;
 mod reference;
 mod settings;
 
@@ -19,6 +20,8 @@ pub(crate) fn fill(
     baselines: Option<&[Digest]>,
     tolerance: f64,
 ) -> Result<()> {
+    let [digests, old] = &nodes::by_node([digests, baselines.unwrap_or_default()]);
+    let baselines = baselines.map(|_| &old[..]);
     let (reference, mut reports) = match baselines {
         Some(old) => (ReferenceKind::Baseline, baseline::compare(digests, old, tolerance)),
         None => (ReferenceKind::Fleet, fleet::compare(digests, tolerance)),

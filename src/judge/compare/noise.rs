@@ -11,7 +11,7 @@ const MEDIAN_PENALTY: f64 = 1.2533;
 const INDEPENDENT_SAMPLES: usize = 16;
 
 /// The noise of the median of these times, if there are at least two.
-pub(super) fn of_median(seconds: &[f64]) -> Option<f64> {
+pub(in crate::judge) fn of_median(seconds: &[f64]) -> Option<f64> {
     let logs: Vec<_> = seconds.iter().map(|time| time.ln()).filter(|log| log.is_finite()).collect();
     let range = |low, high| Some(quantile(&logs, high)? - quantile(&logs, low)?);
     let sigma = match logs.len() {
@@ -24,7 +24,7 @@ pub(super) fn of_median(seconds: &[f64]) -> Option<f64> {
 }
 
 /// The scatter of speeds around a typical one, which up to half of them may stray from freely.
-pub(super) fn around(typical: f64, speeds: impl Iterator<Item = f64>) -> f64 {
+pub(in crate::judge) fn around(typical: f64, speeds: impl Iterator<Item = f64>) -> f64 {
     let mut distances: Vec<_> = speeds.map(|speed| (speed / typical).ln().abs()).collect();
     distances.sort_by(f64::total_cmp);
     let middle = distances.get(distances.len().saturating_sub(1) / 2);

@@ -54,11 +54,12 @@ impl Graph<'_, '_> {
     /// The parts that could cause a bad edge without harming a good one, each with a rank by size.
     fn candidates(&self, edge: &Edge) -> Vec<(usize, Part)> {
         let mut parts = Vec::new();
-        if matches!(edge.family, Family::Peer | Family::NodeLink) {
+        if matches!(edge.family, Family::Peer | Family::NodeLink | Family::GpuNic) {
             parts.push((0, Part::link(edge.ends[0].clone(), edge.ends[1].clone())));
             let ends = edge.ends.iter().filter(|end| self.has_mostly_bad_links(end));
             parts.extend(ends.map(|end| (1, end.clone())));
             let is_general = self.devices.len() >= MANY
+                && (edge.family != Family::GpuNic || self.edges.len() >= MANY)
                 && self.edges.iter().all(|edge| edge.verdict >= self.verdict);
             parts.extend(is_general.then_some((usize::MAX, Part::Host)));
             return parts;

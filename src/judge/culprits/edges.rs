@@ -19,12 +19,20 @@ pub(super) enum Family {
     Peer,
     NodeLink,
     Nic,
+    GpuNic,
 }
 
 impl Family {
     /// Each comes before those that its faults may explain.
-    pub(super) const ALL: [Self; 6] =
-        [Self::GpuMemory, Self::HostMemory, Self::HostLink, Self::Peer, Self::NodeLink, Self::Nic];
+    pub(super) const ALL: [Self; 7] = [
+        Self::GpuMemory,
+        Self::HostMemory,
+        Self::HostLink,
+        Self::Peer,
+        Self::NodeLink,
+        Self::Nic,
+        Self::GpuNic,
+    ];
 }
 
 #[derive(Clone)]
@@ -89,6 +97,9 @@ pub(super) fn of<'a>(outcome: &'a Outcome, system: &System) -> Vec<Edge<'a>> {
             known.map(|(_, pair)| edge(Family::Peer, pair.map(gpu), true)).collect()
         }
         &Subject::Nic(index) => within(Family::Nic, Part::Nic(index as usize)),
+        &Subject::GpuNic { gpu: index, nic } => {
+            vec![edge(Family::GpuNic, [gpu(index), Part::Nic(nic as usize)], false)]
+        }
         Subject::Other => Vec::new(),
     }
 }

@@ -156,6 +156,9 @@ impl Suspect<'_> {
         let is_slow = matches!(verdict, PathVerdict::Slow | PathVerdict::Fail);
         let rules = rules_behind(&outcome.planned, verdict).concat();
         let by_edge = |own: &Edge| match (own.family, family) {
+            (Family::HostLink | Family::Nic, Some(Family::GpuNic)) if own.verdict == verdict => {
+                true
+            }
             _ if own.verdict != verdict || is_host => false,
             _ if !is_slow => true,
             (Family::HostLink, _) => outcome.planned.crosses_pcie,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::profile::Profile;
 use crate::error::Error;
+use crate::plan::fabric::Transport;
 use crate::report::PathKind;
 use crate::units::time_option;
 
@@ -25,6 +26,10 @@ pub(crate) struct Criteria {
     pub burn_in: Option<Duration>,
     /// Whether there are other ranks to send messages to.
     pub is_multi_rank: bool,
+    /// Whether they are on other hosts, or are to be tested as if they were.
+    pub has_fabric: bool,
+    /// What carries the fabric test, if it was given.
+    pub transports: Vec<Transport>,
 }
 
 pub(crate) fn parse_kind(text: &str) -> Result<PathKind, String> {
@@ -55,6 +60,7 @@ impl Criteria {
             ("only", kinds(&self.only)),
             ("skip", kinds(&self.skip)),
             ("waive", list(self.waive.clone())),
+            ("transport", list(self.transports.iter().map(|one| one.name()).collect())),
             ("profile", self.profile_name.clone()),
             ("expect-gpus", self.expected_gpus.map(|count| count.to_string())),
             ("duration", self.burn_in.map(time_option)),
@@ -63,8 +69,21 @@ impl Criteria {
         options.into_iter().filter_map(|(name, value)| Some((name.into(), value?)))
     }
 
-    pub(crate) fn sends_messages(&self) -> bool {
-        self.is_multi_rank && self.leaves_out(PathKind::Messages).is_none()
+    /// Whether there are paths of this kind that no node has by itself.
+    pub(crate) fn is_between_ranks(&self, kind: PathKind) -> bool {
+        kind == PathKind::Messages && self.is_multi_rank
+            || kind == PathKind::Fabric && self.has_fabric
+    }
+
+    /// Whether such paths are to be measured.
+    pub(crate) fn measures_between_ranks(&self, kind: PathKind) -> bool {
+        self.is_between_ranks(kind) && self.leaves_out(kind).is_none()
+    }
+
+    /// Whether the NICs were left out by name, which also keeps the other kinds off them.
+    pub(crate) fn skips_nics(&self) -> bool {
+        self.skip.contains(&PathKind::Nic)
+            || self.only.is_empty() && self.profile.skip.contains(&PathKind::Nic)
     }
 
     /// Why paths of this kind are not wanted, if they are not.
@@ -77,6 +96,8 @@ impl Criteria {
         let Profile { only, skip, .. } = &self.profile;
         if lists(&self.skip, kind) {
             Some("left out by --skip")
+        } else if kind == PathKind::GpuNic && self.skips_nics() {
+            self.leaves_out(PathKind::Nic)
         } else if kind == PathKind::AllAtOnce && !skip.contains(&kind) {
             // It is made of the paths that are wanted.
             None
@@ -116,7 +137,7 @@ mod tests {
     fn flags_win_over_the_profile() {
         let mut criteria = Criteria::default();
         criteria.profile.skip = vec![Gpu, Messages, AllAtOnce];
-        assert_eq!(wanted(&criteria), [HostMemory, HostToHost, Nic]);
+        assert_eq!(wanted(&criteria), [HostMemory, HostToHost, Nic, Fabric]);
         criteria.only = vec![GpuMemory, Nic];
         assert_eq!(wanted(&criteria), [GpuMemory, Nic, Gpu]);
         criteria.skip = vec![GpuMemory];

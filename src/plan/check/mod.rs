@@ -4,6 +4,7 @@ pub(crate) mod all_at_once;
 mod criteria;
 pub(crate) mod gpus;
 mod host;
+pub(crate) mod nics;
 pub(crate) mod profile;
 
 pub(crate) use criteria::{Criteria, parse_kind};
@@ -11,9 +12,9 @@ pub(crate) use criteria::{Criteria, parse_kind};
 use super::language::Inventory;
 use super::memtest::Target;
 use super::validate;
-use super::{ExecutorId, ExecutorKind, Location, MemoryKind, Test, Transfer};
+use super::{ExecutorId, ExecutorKind, Location, Test, Transfer};
 use crate::report::{CheckedPath, PathKind};
-use crate::system::{Nic, System};
+use crate::system::System;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Path {
@@ -44,6 +45,10 @@ pub(crate) enum Subject {
     /// The sender and the receiver of each transfer.
     GpuPairs(Vec<[u32; 2]>),
     Nic(u32),
+    GpuNic {
+        gpu: u32,
+        nic: u32,
+    },
     /// No device of the snapshot.
     #[default]
     Other,
@@ -77,7 +82,7 @@ impl Path {
 
     pub(crate) fn gpus(&self) -> &[u32] {
         match &self.subject {
-            Subject::Gpu(gpu) => std::slice::from_ref(gpu),
+            Subject::Gpu(gpu) | Subject::GpuNic { gpu, .. } => std::slice::from_ref(gpu),
             Subject::HostLinks { gpus, .. } => gpus,
             Subject::GpuPairs(pairs) => pairs.as_flattened(),
             _ => &[],
@@ -86,12 +91,13 @@ impl Path {
 
     /// The PCI addresses and port names by which the doctor's rules know its devices.
     pub(crate) fn devices(&self, system: &System) -> Vec<String> {
-        let Subject::Nic(index) = self.subject else {
-            return self.gpus().iter().map(|&gpu| system.card_of(gpu).into()).collect();
+        let cards = self.gpus().iter().map(|&gpu| system.card_of(gpu).into());
+        let (Subject::Nic(index) | Subject::GpuNic { nic: index, .. }) = self.subject else {
+            return cards.collect();
         };
         let nic = &system.nics[index as usize];
         let ports = nic.ports.iter().map(|port| format!("{}:{}", nic.name, port.number));
-        nic.pci_address.clone().into_iter().chain(ports).collect()
+        cards.chain(nic.pci_address.clone()).chain(ports).collect()
     }
 }
 
@@ -99,7 +105,8 @@ impl Path {
 pub(crate) fn paths(system: &System, bytes: u64) -> Vec<Path> {
     let mut paths = host::paths(system, bytes);
     paths.extend(gpus::paths(system, bytes));
-    paths.extend((0..).zip(&system.nics).map(|(index, nic)| of_nic(system, index, nic, bytes)));
+    paths.extend((0..).zip(&system.nics).map(|(index, nic)| nics::path(system, index, nic, bytes)));
+    paths.extend(nics::gpu_paths(system, bytes));
     let systems = std::slice::from_ref(system);
     let inventory = Inventory::of(systems);
     let runnable = |path: Path| {
@@ -127,16 +134,4 @@ pub(crate) fn of_memory_test(system: &System, memory: Location) -> Path {
 
 fn copy(from: Location, kind: ExecutorKind, index: u32, to: Location, bytes: u64) -> Transfer {
     Transfer::new(&[from], ExecutorId::new(kind, index), &[to], bytes)
-}
-
-/// Out of host memory, through the NIC and back, which needs no other host.
-fn of_nic(system: &System, index: u32, nic: &Nic, bytes: u64) -> Path {
-    let node = host::nearest_memory(system, nic.numa_node.unwrap_or(0));
-    let memory = Location::new(MemoryKind::Pinned, node);
-    let mover = ExecutorId { sub_index: Some(index), ..ExecutorId::new(ExecutorKind::Nic, index) };
-    // A NIC made in software is slow, and has nothing to fill.
-    let bytes = if nic.is_software() { bytes.min(1 << 20) } else { bytes };
-    let transfers = vec![Transfer::new(&[memory], mover, &[memory], bytes)];
-    let path = Path::new(PathKind::Nic, nic.name.clone(), Subject::Nic(index), transfers);
-    if nic.is_active() { path } else { path.out_of_use("no port is active") }
 }

@@ -1,4 +1,4 @@
-//! Point-to-point calls, each under the watchdog.
+//! The calls that move messages, each under the watchdog.
 
 use std::ffi::c_int;
 
@@ -20,6 +20,8 @@ static SEND: Call = named("MPI_Send");
 static SSEND: Call = named("MPI_Ssend");
 static IRECV: Call = named("MPI_Irecv");
 static ISEND: Call = named("MPI_Isend");
+static IBCAST: Call = named("MPI_Ibcast");
+static IPROBE: Call = named("MPI_Iprobe");
 static WAIT: Call = named("MPI_Wait");
 static TEST: Call = named("MPI_Test");
 static CANCEL: Call = named("MPI_Cancel");
@@ -32,9 +34,27 @@ static RECV: Call = Call {
 /// Keeps the kinds of message apart.
 #[derive(Clone, Copy)]
 pub(crate) enum Tag {
-    Data = 1,
+    Data,
     Signal,
     Control,
+    /// What rank 0 sends each rank in place of a collective broadcast.
+    Broadcast,
+    /// One of many streams, so that what a stalled one left behind matches no later receive.
+    Stream(u32),
+}
+
+impl Tag {
+    #[inline(always)]
+    fn number(self) -> c_int {
+        match self {
+            Self::Data => 1,
+            Self::Signal => 2,
+            Self::Control => 3,
+            Self::Broadcast => 4,
+            // The standard promises tags up to 32,767.
+            Self::Stream(number) => 5 + (number % 32_000) as c_int,
+        }
+    }
 }
 
 /// Whether a message was no longer than the buffer that was posted for it.
@@ -77,7 +97,9 @@ impl Mpi {
         let Library { send, ssend, byte, world, .. } = *self.library;
         let (call, send) = if synchronous { (&SSEND, ssend) } else { (&SEND, send) };
         // SAFETY: the caller vouches for the buffer.
-        self.call(call, || unsafe { send(buffer, length as _, byte, to as _, tag as _, world) })?;
+        self.call(call, || unsafe {
+            send(buffer, length as _, byte, to as _, tag.number(), world)
+        })?;
         Ok(())
     }
 
@@ -94,7 +116,7 @@ impl Mpi {
         let Library { recv, byte, world, status_ignore, .. } = *self.library;
         // SAFETY: the caller vouches for the buffer.
         self.call(&RECV, || unsafe {
-            recv(buffer, length as _, byte, from, tag as _, world, status_ignore as _)
+            recv(buffer, length as _, byte, from, tag.number(), world, status_ignore as _)
         })
     }
 
@@ -110,7 +132,7 @@ impl Mpi {
         let (Library { irecv, byte, world, .. }, mut request) = (self.library, 0);
         // SAFETY: the caller vouches for the buffer.
         self.call(&IRECV, || unsafe {
-            irecv(buffer, length as _, *byte, from, tag as _, *world, &mut request)
+            irecv(buffer, length as _, *byte, from, tag.number(), *world, &mut request)
         })?;
         Ok(request)
     }
@@ -127,9 +149,29 @@ impl Mpi {
         let (Library { isend, byte, world, .. }, mut request) = (self.library, 0);
         // SAFETY: the caller vouches for the buffer.
         self.call(&ISEND, || unsafe {
-            isend(buffer, length as _, *byte, to as _, tag as _, *world, &mut request)
+            isend(buffer, length as _, *byte, to as _, tag.number(), *world, &mut request)
         })?;
         Ok(request)
+    }
+
+    /// # Safety
+    /// As for `receive`, until the request is done.
+    pub(super) unsafe fn post_broadcast(&self, buffer: *mut u8, length: usize) -> Result<Handle> {
+        let (Library { ibcast, byte, world, .. }, mut request) = (self.library, 0);
+        // SAFETY: the caller vouches for the buffer.
+        self.call(&IBCAST, || unsafe {
+            ibcast(buffer, length as _, *byte, 0, *world, &mut request)
+        })?;
+        Ok(request)
+    }
+
+    pub(super) fn has_message(&self, from: u32, tag: Tag) -> Result<bool> {
+        let (Library { iprobe, world, status_ignore, .. }, mut found) = (self.library, 0);
+        // SAFETY: a plain query.
+        self.call(&IPROBE, || unsafe {
+            iprobe(from as _, tag.number(), *world, &mut found, *status_ignore)
+        })?;
+        Ok(found != 0)
     }
 
     /// `None` while the request is pending.

@@ -1,8 +1,9 @@
 //! What started this process, as told by the environment.
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
-use super::library::Abi;
+use super::library::{Abi, Library};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Launcher {
@@ -13,8 +14,10 @@ pub(crate) struct Launcher {
     /// The interface that its own MPI has, if it belongs to one.
     pub(super) abi: Option<Abi>,
     speaks_pmix: bool,
+    speaks_pmi: bool,
 }
 
+const SLURM: &str = "slurm";
 const OPEN_MPI_FILES: [&str; 1] = ["libmpi.so.40"];
 const MPICH_FILES: [&str; 3] = ["libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12"];
 const OTHER_FILES: [&str; 2] = ["libmpi.so", "libmpi_abi.so.1"];
@@ -27,7 +30,9 @@ impl Launcher {
     fn from_environment(variable: &dyn Fn(&str) -> Option<String>) -> Option<Self> {
         let number = |name| variable(name)?.parse::<u32>().ok();
         let speaks_pmix = variable("PMIX_RANK").is_some();
-        let launcher = |name, abi, size| Self { name, size, abi, speaks_pmix };
+        let speaks_pmi =
+            ["PMI_RANK", "I_MPI_PMI_LIBRARY"].iter().any(|name| variable(name).is_some());
+        let launcher = |name, abi, size| Self { name, size, abi, speaks_pmix, speaks_pmi };
         if let Some(size) = number("OMPI_COMM_WORLD_SIZE") {
             return Some(launcher("openmpi", Some(Abi::OpenMpi), size));
         }
@@ -35,13 +40,42 @@ impl Launcher {
         let is_hydra = variable("MPI_LOCALNRANKS").is_some();
         match number("SLURM_STEP_NUM_TASKS").filter(|_| !is_hydra) {
             // A lone task is most likely an interactive shell.
-            Some(size) => (size > 1).then(|| launcher("slurm", None, size)),
+            Some(size) => (size > 1).then(|| launcher(SLURM, None, size)),
             None => number("PMI_SIZE").map(|size| launcher("hydra", Some(Abi::Mpich), size)),
         }
     }
 
-    /// The libraries to try, best first: those installed beside the launcher, then whatever the
-    /// dynamic loader finds.
+    /// Whether Hydra started this process in its port mode, in which only MPI learns the size.
+    pub(in crate::ranks) fn hides_size() -> bool {
+        let is_set = |name| std::env::var_os(name).is_some();
+        is_set("MPI_LOCALNRANKS") && !is_set("PMI_SIZE")
+    }
+
+    pub(super) fn is_slurm(&self) -> bool {
+        self.name == SLURM
+    }
+
+    /// `None` under an `srun` whose plugin no library here fits. If the ranks cannot fall back on TCP,
+    /// a library that might fit is given its chance.
+    pub(in crate::ranks) fn with_usable_mpi(self, can_fall_back: bool) -> Option<Self> {
+        static INSTALLED: OnceLock<Vec<Abi>> = OnceLock::new();
+        if !self.is_slurm() {
+            return Some(self);
+        } else if !self.speaks_pmix && !self.speaks_pmi && can_fall_back {
+            return None;
+        }
+        let found = || self.candidates().into_iter().filter_map(|path| Library::abi_at(&path));
+        let installed = INSTALLED.get_or_init(|| found().collect());
+        if !self.speaks_pmix && installed.iter().any(|&abi| abi != Abi::OpenMpi) {
+            return Some(Self { abi: Some(Abi::Mpich), ..self });
+        }
+        // Open MPI aborts the process if it finds no plugin that it knows.
+        let may_fit = self.speaks_pmix || self.speaks_pmi && !can_fall_back;
+        (may_fit && !installed.is_empty()).then_some(self)
+    }
+
+    /// The libraries to try, best first: those installed beside the launcher, those of the library
+    /// path folder by folder, and whatever the dynamic loader finds.
     pub(super) fn candidates(&self) -> Vec<PathBuf> {
         let names = match self.abi {
             Some(Abi::OpenMpi) => [&OPEN_MPI_FILES[..], &OTHER_FILES].concat(),
@@ -51,9 +85,13 @@ impl Launcher {
         };
         let parent = format!("/proc/{}/exe", std::os::unix::process::parent_id());
         let parent = std::fs::read_link(parent).unwrap_or_default();
-        let folder = parent.ancestors().nth(2).map(|prefix| prefix.join("lib"));
-        let beside = names.iter().filter_map(|name| Some(folder.as_ref()?.join(name)));
-        beside.filter(|path| path.exists()).chain(names.iter().map(PathBuf::from)).collect()
+        // Slurm's own prefix says nothing of the MPI that the user has loaded.
+        let beside =
+            parent.ancestors().nth(2).filter(|_| !self.is_slurm()).map(|prefix| prefix.join("lib"));
+        let library_path = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+        let folders = beside.into_iter().chain(std::env::split_paths(&library_path));
+        let files = folders.flat_map(|folder| names.iter().map(move |name| folder.join(name)));
+        files.filter(|path| path.exists()).chain(names.iter().map(PathBuf::from)).collect()
     }
 }
 

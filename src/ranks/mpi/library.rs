@@ -73,6 +73,9 @@ pub(crate) struct Library {
     pub(super) recv: Post,
     pub(super) isend: Post,
     pub(super) irecv: Post,
+    pub(super) ibcast:
+        unsafe extern "C" fn(*mut u8, c_int, Handle, c_int, Handle, *mut Handle) -> c_int,
+    pub(super) iprobe: unsafe extern "C" fn(c_int, c_int, Handle, *mut c_int, usize) -> c_int,
     pub(super) wait: unsafe extern "C" fn(*mut Handle, usize) -> c_int,
     pub(super) test: unsafe extern "C" fn(*mut Handle, *mut c_int, usize) -> c_int,
     pub(super) cancel: unsafe extern "C" fn(*mut Handle) -> c_int,
@@ -109,7 +112,45 @@ fn file_that_holds(address: usize) -> Option<String> {
     }
 }
 
+/// With GPU support switched on, Cray's MPICH aborts unless its transport library is in the process.
+pub(super) fn load_cray_gpu_transport() -> Result<(), String> {
+    let is_on = std::env::var("MPICH_GPU_SUPPORT_ENABLED").is_ok_and(|value| value == "1");
+    let is_cray = ["CRAY_MPICH_DIR", "CRAY_MPICH_VERSION"]
+        .iter()
+        .any(|name| std::env::var_os(name).is_some());
+    if !is_on || !is_cray {
+        return Ok(());
+    }
+    let root = std::env::var_os("CRAY_MPICH_ROOTDIR").map(|root| Path::new(&root).join("gtl/lib"));
+    let mut reasons = Vec::new();
+    for name in ["libmpi_gtl_cuda.so", "libmpi_gtl_hsa.so"] {
+        for path in root.iter().map(|folder| folder.join(name)).chain([name.into()]) {
+            match open(&path, RTLD_GLOBAL) {
+                Ok(library) => {
+                    std::mem::forget(library);
+                    return Ok(());
+                }
+                Err(why) => reasons.push(why),
+            }
+        }
+    }
+    Err(format!(
+        "MPICH_GPU_SUPPORT_ENABLED is 1, and Cray's GPU transport library does not load; put its \
+         folder in LD_LIBRARY_PATH, or unset the variable\n  {}",
+        reasons.join("\n  ")
+    ))
+}
+
 impl Library {
+    /// The interface of the MPI library at `path`, if one is there.
+    pub(super) fn abi_at(path: &Path) -> Option<Abi> {
+        let trial = open(path, RTLD_LOCAL).ok()?;
+        let abi = address_of(&trial, "MPI_Init").map(|_| Abi::of(&trial));
+        // Some libraries leave handlers behind that must not be unloaded.
+        std::mem::forget(trial);
+        abi
+    }
+
     /// Loads it for good, unless it has another implementation's interface than `wanted`.
     pub(super) fn load(path: &Path, wanted: Option<Abi>) -> Result<Self, String> {
         // Until it is known to be the right one, its symbols must not shadow another's.
@@ -162,6 +203,8 @@ impl Library {
             recv: function!("MPI_Recv"),
             isend: function!("MPI_Isend"),
             irecv: function!("MPI_Irecv"),
+            ibcast: function!("MPI_Ibcast"),
+            iprobe: function!("MPI_Iprobe"),
             wait: function!("MPI_Wait"),
             test: function!("MPI_Test"),
             cancel: function!("MPI_Cancel"),

@@ -6,11 +6,12 @@ mod library;
 mod link;
 mod settings;
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::marker::PhantomData;
 use std::path::Path;
 use std::ptr::null_mut;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub(crate) use calls::{Fit, MAX_MESSAGE_BYTES, Tag};
 pub(crate) use launcher::Launcher;
@@ -43,17 +44,23 @@ pub(crate) struct Mpi {
     pub library: &'static Library,
     pub description: MpiLibrary,
     pub(super) rank: u32,
+    has_tree: Cell<bool>,
+    /// Whether a request was given up on, for which finalising would wait.
+    has_pending_requests: Cell<bool>,
     /// Only the thread that started it may call it.
     one_thread: PhantomData<*const ()>,
 }
 
 impl Mpi {
+    /// `None` if Slurm started the ranks and the library sees each as a job of its own. Starting may
+    /// take `start_time`.
     pub(super) fn start(
         launcher: Launcher,
         path: Option<&Path>,
         threads: Threads,
-        timeout: Duration,
-    ) -> Result<&'static Self> {
+        [timeout, start_time]: [Duration; 2],
+    ) -> Result<Option<&'static Self>> {
+        library::load_cray_gpu_transport().map_err(Error::input)?;
         let library: &'static Library = Box::leak(Box::new(choose(launcher, path)?));
         let files = match library.abi {
             Abi::OpenMpi => settings::parameter_files(&library.path),
@@ -67,8 +74,15 @@ impl Mpi {
             launcher: launcher.name.into(),
             settings: settings::in_force(&files),
         };
-        let mut mpi = Self { library, description, rank: 0, one_thread: PhantomData };
-        watchdog::set_timeout(timeout);
+        let mut mpi = Self {
+            library,
+            description,
+            rank: 0,
+            has_tree: Cell::new(launcher.size > 2),
+            has_pending_requests: Cell::new(false),
+            one_thread: PhantomData,
+        };
+        watchdog::set_timeout(start_time);
         // Starting takes a library a moment even when all is well.
         watchdog::policy().peer_extra_time = ABORT_TIME;
         let (mut rank, mut size) = (0, 0);
@@ -84,6 +98,11 @@ impl Mpi {
             code
         })?;
         mpi.rank = rank as u32;
+        watchdog::set_timeout(timeout);
+        if size == 1 && launcher.is_slurm() && path.is_none() {
+            // SAFETY: no request was made.
+            return mpi.call(&calls::FINALIZE, || unsafe { (library.finalize)() }).map(|_| None);
+        }
         mpi.abort_on_stall();
         if size as u32 != launcher.size {
             let error = Error::input(format!(
@@ -94,7 +113,7 @@ impl Mpi {
             mpi.finalize(&Err(error.clone()));
             return Err(error);
         }
-        Ok(Box::leak(Box::new(mpi)))
+        Ok(Some(Box::leak(Box::new(mpi))))
     }
 
     /// Rank 0's watchdog fires first, and then that of rank 1, which may report in its place.
@@ -106,15 +125,41 @@ impl Mpi {
         }));
     }
 
+    /// Runs `work`, which makes the other ranks wait for nothing. If a driver hangs in it, this rank
+    /// leaves it to rank 0 to end the job, for up to `time`, so that the others are still judged.
+    pub(crate) fn deferring_abort<T>(&self, time: Duration, work: impl FnOnce() -> T) -> T {
+        let (library, deadline) = (self.library, Instant::now() + time);
+        if self.rank != 0 {
+            watchdog::policy().abort = Some(Box::new(move |outcome| {
+                while Instant::now() < deadline && crate::interrupt::check().is_ok() {
+                    std::thread::sleep(FLUSH_TIME);
+                }
+                abort(library, &outcome, false)
+            }));
+        }
+        let result = work();
+        self.abort_on_stall();
+        result
+    }
+
+    pub(super) fn has_pending_requests(&self) -> bool {
+        self.has_pending_requests.get()
+    }
+
     /// With an error it ends the process, since `main` would print that on every rank.
-    pub(super) fn finish(&self, outcome: &Result<Status>, speaks: bool) {
+    pub(super) fn finish(&self, outcome: &Result<Status>, speaks: bool, can_finalize: bool) {
         let outcome = &outcome.clone().map(Status::exit_status);
         // A launcher may kill every rank once one has exited, which finalising holds off.
         if speaks {
             announce(outcome);
         }
-        self.finalize(outcome);
-        if outcome.is_err() {
+        match can_finalize {
+            true => self.finalize(outcome),
+            // Rank 0 may have a frozen rank to abort.
+            false if self.rank != 0 => std::thread::sleep(ABORT_TIME),
+            false => std::thread::sleep(FLUSH_TIME),
+        }
+        if outcome.is_err() || !can_finalize {
             signal_hook::low_level::exit(exit_status(outcome));
         }
     }

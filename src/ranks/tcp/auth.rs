@@ -20,7 +20,7 @@ use crate::interrupt;
 use crate::os::poll::{POLL_INTERVAL, is_transient, wait_for};
 use crate::ranks::random;
 
-const GREETING: &[u8; 8] = b"busmark1";
+const GREETING: &[u8; 8] = b"busmark2";
 const NONCE_BYTES: usize = 16;
 const PROOF_BYTES: usize = 32;
 const CHALLENGE_BYTES: usize = GREETING.len() + NONCE_BYTES;
@@ -30,6 +30,8 @@ const REFUSAL: [u8; PROOF_BYTES] = [0; _];
 const MAX_CALLERS: usize = 256;
 /// One attempt to connect. A signal is noticed only between attempts.
 const DIAL_TIME: Duration = Duration::from_secs(2);
+
+const RESOLVE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Called during a wait, which it can end.
 type Watch<'a> = &'a dyn Fn() -> Result<()>;
@@ -54,7 +56,7 @@ fn prepare(stream: &TcpStream) -> io::Result<()> {
 }
 
 /// A listening port. Callers are heard side by side, so that a silent one holds up nobody.
-pub(in crate::ranks) struct AuthListener {
+pub(crate) struct AuthListener {
     pub address: SocketAddr,
     listener: TcpListener,
     callers: RefCell<Vec<Caller>>,
@@ -68,14 +70,21 @@ pub(super) struct Caller {
 }
 
 impl AuthListener {
-    pub(in crate::ranks) fn open(address: &str) -> Result<Self> {
+    pub(crate) fn open(address: &str) -> Result<Self> {
         let addresses = resolve(address)?;
         let open = || {
             let listener = TcpListener::bind(&addresses[..])?;
+            // Thousands of ranks call at the same moment.
+            socket2::SockRef::from(&listener).listen(super::MAX_RANKS as i32)?;
             listener.set_nonblocking(true)?;
             Ok(Self { address: listener.local_addr()?, listener, callers: RefCell::default() })
         };
         open().map_err(|e: io::Error| Error::input(format!("cannot listen on {address}: {e}")))
+    }
+
+    /// On every interface.
+    pub(in crate::ranks) fn open_everywhere(port: u16) -> Result<Self> {
+        Self::open(&format!("[::]:{port}")).or_else(|_| Self::open(&format!("0.0.0.0:{port}")))
     }
 
     /// The next caller that knows the key, or `None` at the deadline.
@@ -85,9 +94,12 @@ impl AuthListener {
         deadline: Instant,
         watch: Watch,
     ) -> Result<Option<TcpStream>> {
-        let mut callers = self.callers.borrow_mut();
+        let (mut callers, mut last_accepted) = (self.callers.borrow_mut(), Instant::now());
         while Instant::now() < deadline {
-            if let Ok((stream, address)) = self.listener.accept() {
+            // The callers that are being greeted get a moment before others push them out.
+            let has_room = callers.len() < MAX_CALLERS || last_accepted.elapsed() > POLL_INTERVAL;
+            if let Some(Ok((stream, address))) = has_room.then(|| self.listener.accept()) {
+                last_accepted = Instant::now();
                 let challenge = new_challenge()?;
                 if prepare(&stream).and_then(|()| (&stream).write_all(&challenge)).is_ok() {
                     callers.push(Caller { stream, address, challenge, answer: Vec::new() });
@@ -106,7 +118,7 @@ impl AuthListener {
                 }
             }
             let sockets = callers.iter().map(|caller| caller.stream.as_fd());
-            let sockets: Vec<_> = sockets.chain([self.listener.as_fd()]).collect();
+            let sockets: Vec<_> = sockets.chain(has_room.then(|| self.listener.as_fd())).collect();
             wait_for(&sockets, libc::POLLIN, POLL_INTERVAL);
             interrupt::check()?;
             watch()?;
@@ -209,10 +221,10 @@ fn dial(
     deadline: Instant,
     watch: Watch,
 ) -> Result<TcpStream> {
-    let addresses = resolve(address)?;
+    let (mut addresses, mut resolved) = (resolve(address), Instant::now());
     let mut failure = io::Error::from(io::ErrorKind::TimedOut);
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {
-        for candidate in &addresses {
+        for candidate in addresses.iter().flatten() {
             match connect(*candidate, segment_bytes, left.clamp(POLL_INTERVAL, DIAL_TIME)) {
                 // While nobody listens, the kernel may pick the very port for this end.
                 Ok(stream) if stream.local_addr().is_ok_and(|own| own == *candidate) => {}
@@ -226,6 +238,11 @@ fn dial(
         std::thread::sleep(POLL_INTERVAL);
         interrupt::check()?;
         watch()?;
+        // A pod's name resolves only once the pod is ready, and may lead to an earlier pod until then.
+        if resolved.elapsed() > RESOLVE_INTERVAL {
+            (addresses, resolved) = (resolve(address).or(addresses), Instant::now());
+        }
     }
+    addresses?;
     Err(Error::failed(format!("nobody answered at {address} within --timeout: {failure}")))
 }

@@ -56,12 +56,11 @@ fn encode(line: &[u8]) -> Vec<u8> {
         raw => return raw.into(),
     };
     frame.body = body.into();
-    [&frame.header(), body].concat()
+    frame.to_bytes()
 }
 
 fn list_plan(rank: u32, stream: TcpStream) -> Result<Status> {
-    let (token, root_address, streams) = (String::new(), String::new(), vec![stream]);
-    let star = Star { rank, size: 2, token, root_address, listener: None, streams, children: None };
+    let star = Star { rank, size: 2, streams: [(1 - rank, stream)].into(), ..Star::default() };
     let ranks = Ranks::connect(rank, 2, Network::Tcp(star), TIMEOUT)?;
     let script = Script::from_text("", "C*->C0->N R0C0->N->R1C0")?;
     let request = Request::new(Settings::default(), Size::Default(4096));

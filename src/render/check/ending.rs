@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::render::words;
 use crate::report::Note;
 use crate::report::rerun::gpus_flag;
-use crate::report::{Check, FindingStatus, PathKind, PathVerdict, Report, Status};
+use crate::report::{Check, CheckedNode, FindingStatus, PathKind, PathVerdict, Report, Status};
 use crate::units::{approximate_size, format_seconds};
 
 pub(super) fn lines(report: &Report, check: &Check) -> Vec<String> {
@@ -36,12 +36,51 @@ pub(super) fn lines(report: &Report, check: &Check) -> Vec<String> {
         counts.collect::<Vec<_>>().join(", "),
         format_seconds(report.elapsed_seconds),
     );
-    let untested = super::untested(check).into_iter().map(|text| format!("Untested {text}"));
+    [words::paragraph(0, &summary), caveats(report, check)].concat()
+}
+
+/// What the verdict does not cover, why to drain, and what to do next.
+pub(super) fn caveats(report: &Report, check: &Check) -> Vec<String> {
+    let mut untested = super::untested(check);
+    if let more @ 2.. = untested.len().saturating_sub(if check.nodes.is_empty() {
+        usize::MAX
+    } else {
+        super::MOST_APART
+    }) {
+        untested.splice(
+            super::MOST_APART..,
+            [format!("for {more} more reasons, which the HTML page lists")],
+        );
+    }
+    let untested = untested.into_iter().map(|text| format!("Untested {text}"));
     let waived = Some(waived(report, check).join("; ")).filter(|names| !names.is_empty());
     let waived = waived.map(|names| format!("Waived: {names}."));
-    let next = next_step(report, check, warned + unknown > 0).map(|step| format!("Next: {step}"));
-    let lines = [summary].into_iter().chain(untested).chain(waived).chain(next);
-    lines.flat_map(|text| words::paragraph(0, &text)).collect()
+    let mut lines: Vec<_> =
+        untested.chain(waived).flat_map(|text| words::paragraph(0, &text)).collect();
+    // Scripts take this line whole, so it is never wrapped.
+    lines.extend(report.drain_reason().map(|reason| format!("Reason: {reason}")));
+    let next = if check.nodes.is_empty() {
+        next_step(report, check)
+    } else {
+        next_step_for_cluster(report, check)
+    };
+    lines.extend(next.iter().flat_map(|step| words::paragraph(0, &format!("Next: {step}"))));
+    lines
+}
+
+fn next_step_for_cluster(report: &Report, check: &Check) -> Option<String> {
+    match report.status {
+        Status::Pass => Some(after_pass(report, check, "the cluster")),
+        _ if check.nodes.iter().any(CheckedNode::is_rejected) => Some(
+            "take the rejected nodes out of service; `sudo busmark doctor` on one looks further."
+                .into(),
+        ),
+        _ if report.culprits.iter().any(|culprit| culprit.scope.is_some()) => {
+            Some("drain no node; mend what the hosts share, and check again.".into())
+        }
+        Status::Slow => Some("check again when the nodes are idle.".into()),
+        _ => None,
+    }
 }
 
 /// The names of what would have failed the check, on any node.
@@ -63,7 +102,7 @@ fn is_complete(check: &Check) -> bool {
     })
 }
 
-fn next_step(report: &Report, check: &Check, has_remarks: bool) -> Option<String> {
+fn next_step(report: &Report, check: &Check) -> Option<String> {
     let worst =
         check.paths.iter().rev().max_by_key(|path| (!path.is_waived_failure(), path.verdict))?;
     let test = worst.test.and_then(|index| report.tests.get(index));
@@ -75,7 +114,6 @@ fn next_step(report: &Report, check: &Check, has_remarks: bool) -> Option<String
     let again = again
         .map(|line| format!(" To repeat it: `busmark run '{line}'{gpus}`."))
         .unwrap_or_default();
-    let odd_node = check.nodes.iter().find(|node| node.rank > 0 && node.status != Status::Pass);
     let verdict = if worst.is_waived_failure() { PathVerdict::Pass } else { worst.verdict };
     Some(match verdict {
         PathVerdict::Corrupt => {
@@ -85,18 +123,31 @@ fn next_step(report: &Report, check: &Check, has_remarks: bool) -> Option<String
             format!("`sudo busmark doctor` looks further for the cause.{again}")
         }
         PathVerdict::Busy => "check again when the node is idle.".into(),
-        _ if odd_node.is_some() => format!("run `busmark check` on {}.", odd_node?.host),
         _ if report.status == Status::Fail => "mend what failed above, and check again.".into(),
         _ if report.status != Status::Pass => return None,
-        _ if report.notes.iter().any(|note| note.code == Note::UNVERIFIED) => {
-            "check again without --verify, before trusting the node with data.".into()
+        _ if !check.cluster_culprits.is_empty() => {
+            "see the cluster's report; its fault is not in this node.".into()
         }
-        _ if !is_complete(check) => "this pass holds only for what was tested.".into(),
-        _ if !waived(report, check).is_empty() => "this pass holds only with its waivers.".into(),
-        _ if has_remarks => {
-            "the node is fit for use; `busmark doctor` explains the rules that warn or are unknown."
-                .into()
-        }
-        _ => "nothing; the node is fit for use.".into(),
+        _ => after_pass(report, check, "the node"),
     })
+}
+
+fn after_pass(report: &Report, check: &Check, what: &str) -> String {
+    let findings = report.findings.iter().chain(check.nodes.iter().flat_map(|node| &node.findings));
+    let has_remarks = findings
+        .into_iter()
+        .any(|one| matches!(one.status, FindingStatus::Warn | FindingStatus::Unknown));
+    if report.notes.iter().any(|note| note.code == Note::UNVERIFIED) {
+        format!("check again without --verify, before trusting {what} with data.")
+    } else if !is_complete(check) {
+        "this pass holds only for what was tested.".into()
+    } else if !waived(report, check).is_empty() {
+        "this pass holds only with its waivers.".into()
+    } else if has_remarks {
+        format!(
+            "{what} is fit for use; `busmark doctor` explains the rules that warn or are unknown."
+        )
+    } else {
+        format!("nothing; {what} is fit for use.")
+    }
 }

@@ -1,6 +1,7 @@
 //! The page of `busmark check`.
 
 mod ending;
+mod nodes;
 mod paths;
 mod rows;
 mod untested;
@@ -9,9 +10,7 @@ pub(super) use rows::csv;
 pub(super) use untested::sentences as untested;
 
 use super::words;
-use crate::report::{
-    BurnIn, Check, CheckedNode, Detail, Finding, FindingStatus, PathVerdict, Report, Status,
-};
+use crate::report::{BurnIn, Check, Detail, Finding, FindingStatus, Report, Status};
 
 /// More paths or nodes with one verdict than this share a line.
 const MOST_APART: usize = 4;
@@ -19,6 +18,9 @@ const MOST_APART: usize = 4;
 pub(super) fn lines(report: &Report) -> Vec<String> {
     let nothing = Check::default();
     let check = report.check.as_ref().unwrap_or(&nothing);
+    if !check.nodes.is_empty() {
+        return nodes::lines(report, check);
+    }
     let explains = report.has_detail(Detail::Explain);
     let paths = match is_dry_run(report, check) {
         true => paths::listing(&check.paths, &report.tests),
@@ -35,7 +37,8 @@ pub(super) fn lines(report: &Report) -> Vec<String> {
     });
     blocks.push(summaries.flat_map(|text| words::paragraph(0, &text)).collect());
     blocks.extend(check.burn_in.as_ref().map(faults));
-    blocks.push(nodes(report, &check.nodes));
+    let shared = check.cluster_culprits.iter().map(|one| format!("Not on this node: {}", one.text));
+    blocks.push(shared.take(MOST_APART).flat_map(|text| words::paragraph(0, &text)).collect());
     blocks.push(findings(&report.findings));
     blocks.push(
         report
@@ -61,38 +64,6 @@ fn faults(burn_in: &BurnIn) -> Vec<String> {
 
 fn is_dry_run(report: &Report, check: &Check) -> bool {
     check.rounds == 0 && report.status == Status::Skipped
-}
-
-fn nodes(report: &Report, nodes: &[CheckedNode]) -> Vec<String> {
-    let name = |node: &CheckedNode| format!("{} (rank {})", node.host, node.rank);
-    let (good, bad): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| node.status == Status::Pass);
-    let mut lines = Vec::new();
-    if !good.is_empty() {
-        let names =
-            good.iter().take(4 * MOST_APART).map(|node| name(node)).collect::<Vec<_>>().join(", ");
-        let more = if good.len() > 4 * MOST_APART { ", ..." } else { "" };
-        lines.extend(words::paragraph(
-            0,
-            &format!("pass on {} of {} nodes: {names}{more}", good.len(), nodes.len()),
-        ));
-    }
-    for node in bad {
-        lines.push(format!("{} on {}", node.status.name().to_uppercase(), name(node)));
-        if report.culprits.iter().take(super::culprits::SHOWN).any(|one| one.rank == node.rank) {
-            continue;
-        }
-        let groups = paths::alike(&node.paths, false);
-        let causes = groups
-            .iter()
-            .filter(|group| group[0].verdict > PathVerdict::Marginal)
-            .filter_map(|group| paths::cause(group));
-        let failed = node.findings.iter().filter(|finding| finding.status == FindingStatus::Fail);
-        let failed = failed.map(|finding| format!("FAIL {}: {}", finding.rule, finding.evidence));
-        lines.extend(
-            causes.chain(failed).take(MOST_APART).flat_map(|text| words::paragraph(2, &text)),
-        );
-    }
-    lines
 }
 
 /// What is broken in full, and a line for each setting that may cost speed.

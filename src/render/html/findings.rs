@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use maud::{Markup, html};
 
 use super::parts::{self, badge, more};
-use crate::render::{compare, culprits, words};
+use crate::render::{cluster, compare, culprits, words};
 use crate::report::{Finding, FindingStatus, Note, Report, Status, Test, TransportSummary};
 use crate::units::{format_seconds, format_size};
 
@@ -14,11 +14,21 @@ const SHOWN_FAULTS: usize = 6;
 
 pub(super) fn verdict(report: &Report) -> Markup {
     let (class, sign) = parts::tone(report.status.name());
+    let subject =
+        if report.nodes().is_empty() { report.host.clone() } else { cluster::headline(report) };
     html! {
         header class=(class) {
-            h1 { span.verdict { (sign) " " (report.status.name().to_uppercase()) } " " (report.host) }
-            @if let Some(worst) = report.culprits.first() { p { b { (culprits::text(worst, report)) } } }
-            p { (summary(report)) }
+            h1 { span.verdict { (sign) " " (report.status.name().to_uppercase()) } " " (subject) }
+            @if report.nodes().is_empty() {
+                @if let Some(worst) = report.culprits.first() { p { b { (culprits::text(worst, report)) } } }
+                p { (summary(report)) }
+            } @else {
+                @if let Some(reason) = report.drain_reason() { p { b { (reason.trim_start_matches("busmark: ")) } } }
+                p { (words::checked(report)) "." }
+            }
+            @if !report.labels.is_empty() {
+                dl { @for (key, value) in &report.labels { dt { (key) } dd { (value) } } }
+            }
             p.aside { "busmark " (report.full_command()) " · " (report.started) }
         }
     }
@@ -187,7 +197,7 @@ fn odd_cells(report: &Report) -> Vec<Markup> {
     shown.chain([more(odd.len(), SHOWN_TESTS, "odd cell")]).collect()
 }
 
-fn note(note: &Note, origin: Markup) -> Markup {
+pub(super) fn note(note: &Note, origin: Markup) -> Markup {
     item("note", html! { b { (note.code) } ": " (note.text) " " span.aside { (origin) } })
 }
 

@@ -4,9 +4,11 @@
 mod axis;
 mod burn_in;
 mod chart;
+mod cluster;
 mod comparison;
 mod curves;
 mod details;
+mod fabric;
 mod findings;
 mod heat_maps;
 mod links;
@@ -27,7 +29,6 @@ const STYLE: &str = include_str!("style.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 
 pub(super) fn render(report: &Report) -> String {
-    let links = links::measured(report);
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -37,7 +38,7 @@ pub(super) fn render(report: &Report) -> String {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title {
                     (report.status.name().to_uppercase()) ": busmark " (report.full_command())
-                    " on " (report.host)
+                    @if report.nodes().is_empty() { " on " (report.host) } @else { ", " (crate::render::cluster::headline(report)) }
                 }
                 link rel="icon" href="data:,";
                 style { (PreEscaped(STYLE)) }
@@ -45,19 +46,10 @@ pub(super) fn render(report: &Report) -> String {
             body {
                 (findings::verdict(report))
                 main {
-                    (findings::culprits(report))
-                    (findings::section(report))
-                    @if let Some(comparison) = &report.comparison {
-                        (comparison::section(comparison))
+                    @if let Some(check) = report.check.as_ref().filter(|check| !check.nodes.is_empty()) {
+                        (cluster::sections(report, check))
                     } @else {
-                        (topology::section(report, &links))
-                        @if let Some(check) = &report.check { (paths::section(check)) }
-                        (burn_in::section(report))
-                        (memories::section(report))
-                        (heat_maps::section(report, &links))
-                        (curves::section(report))
-                        (timeline::section(report))
-                        (results::section(report))
+                        (of_one_host(report))
                     }
                     (details::section(report))
                 }
@@ -66,4 +58,24 @@ pub(super) fn render(report: &Report) -> String {
     };
     // maud has escaped the markup in names; this spells out what could reorder or hide text.
     page.into_string().split('\n').map(|line| printable(line) + "\n").collect()
+}
+
+fn of_one_host(report: &Report) -> maud::Markup {
+    let links = links::measured(report);
+    html! {
+        (findings::culprits(report))
+        (findings::section(report))
+        @if let Some(comparison) = &report.comparison {
+            (comparison::section(comparison))
+        } @else {
+            (topology::section(report, &links))
+            @if let Some(check) = &report.check { (paths::section(check)) }
+            (burn_in::section(report))
+            (memories::section(report))
+            (heat_maps::section(report, &links))
+            (curves::section(report))
+            (timeline::section(report))
+            (results::section(report))
+        }
+    }
 }

@@ -1,11 +1,11 @@
-//! What `check` concluded: the paths and nodes in trouble with their causes, and a row for each path.
+//! What `check` concluded: the paths in trouble with their causes, and a row for each path.
 
 use maud::{Markup, html};
 
-use super::findings::{finding, item};
+use super::findings::item;
 use super::parts::{self, badge, meter, more};
 use crate::render::words;
-use crate::report::{Check, CheckedPath, PathVerdict, Status, Untested};
+use crate::report::{Check, CheckedPath, PathVerdict, Untested};
 
 const SHOWN_TROUBLES: usize = 16;
 const SHOWN_PATHS: usize = 2000;
@@ -13,21 +13,15 @@ const SHOWN_PATHS: usize = 2000;
 const OPEN_PATHS: usize = 40;
 
 pub(super) fn troubles(check: &Check) -> Vec<Markup> {
-    let mut items = path_troubles("", &check.paths, &check.untested);
-    let others = check.nodes.iter().filter(|node| node.rank > 0 && node.status != Status::Pass);
-    for node in others.clone().take(SHOWN_TROUBLES) {
-        items
-            .push(item(node.status.name(), html! { "Rank " (node.rank) " on " b { (node.host) } }));
-        items.extend(path_troubles(&format!("{}: ", node.host), &node.paths, &node.untested));
-        items.extend(node.findings.iter().map(finding));
-    }
-    items.push(more(others.count(), SHOWN_TROUBLES, "such node"));
+    let mut items = path_troubles(&check.paths, &check.untested);
+    let shared = check.cluster_culprits.iter().take(SHOWN_TROUBLES);
+    items.extend(shared.map(|one| item("note", html! { b { "Not on this node: " } (one.text) })));
     let untested = crate::render::check::untested(check).into_iter();
     items.extend(untested.map(|text| item("skipped", html! { b { "Untested" } " " (text) })));
     items
 }
 
-fn path_troubles(prefix: &str, paths: &[CheckedPath], untested: &[Untested]) -> Vec<Markup> {
+pub(super) fn path_troubles(paths: &[CheckedPath], untested: &[Untested]) -> Vec<Markup> {
     let is_troubled = |path: &&CheckedPath| match path.verdict {
         PathVerdict::Skipped => untested.is_empty(),
         verdict => verdict != PathVerdict::Pass,
@@ -36,7 +30,7 @@ fn path_troubles(prefix: &str, paths: &[CheckedPath], untested: &[Untested]) -> 
     paths.sort_by_key(|path| std::cmp::Reverse(path.verdict));
     let shown = paths.iter().take(SHOWN_TROUBLES).map(|path| {
         let body = html! {
-            b { (prefix) (path.name) } @if path.waived { " (waived)" }
+            b { (path.name) } @if path.waived { " (waived)" }
             @if path.gb_per_s.is_some() { ": " (words::rate(path.gb_per_s)) " GB/s" }
             @if let Some(share) = share(path) { (format!(", {:.0}% of its limit", 100.0 * share)) }
             @if let Some(cause) = &path.cause { p { (cause) } }

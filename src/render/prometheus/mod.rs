@@ -57,7 +57,9 @@ pub(super) fn render(report: &Report) -> String {
         let (host, status) = (("culprit_host", &*culprit.host), ("status", culprit.status.name()));
         out.add(CULPRIT, &[host, ("device", device), ("peer", peer), status], 1.0);
     }
-    for rank in &report.ranks {
+    // A node's own metrics say nothing of the others.
+    let is_own_report = report.check.as_ref().is_some_and(|check| check.nodes.is_empty());
+    for rank in report.ranks.iter().filter(|rank| !is_own_report || rank.host == report.host) {
         let number = rank.rank.to_string();
         out.add(
             RANK,

@@ -135,7 +135,7 @@ fn open(setup: &Setup) -> Result<Box<dyn Transport>> {
     let is_maker = ranks.rank() < setup.partner;
     let made = is_maker.then(|| Segment::create(length, &random_word()?).map_err(failed));
     let (made, handle) = ranks.agree(made.transpose())?.unzip();
-    let segment = match (made, ranks.all_gather(&handle)?.swap_remove(setup.partner as usize)) {
+    let segment = match (made, ranks.swap_with(setup.partner, handle)?) {
         (Some(segment), _) => Ok(segment),
         (_, Some(handle)) => Segment::open(length, &handle).map_err(failed),
         _ => Err(Error::failed("the partner named no shared memory")),

@@ -1,0 +1,96 @@
+//! A node's check as a part of its cluster's.
+
+use super::cluster::{Node, PortRole};
+use super::node::{ATTEMPTS, NodeCheck, PAUSE};
+use super::ports::{Opener, Ports};
+use crate::error::{Error, Result};
+use crate::interrupt;
+use crate::judge::check::amendment::Amendment;
+use crate::judge::check::cause::Evidence;
+use crate::judge::check::siblings::Lag;
+use crate::plan::RankTest;
+use crate::plan::fabric::{Inventory, Transport};
+use crate::ranks::Ranks;
+use crate::report::{PathKind, PathVerdict, Report};
+use crate::session::Context;
+
+impl Node for NodeCheck {
+    fn check(&mut self, context: &mut Context) {
+        self.run(context);
+    }
+
+    fn report(&self) -> Report {
+        self.state.edit(|state| state.judged.clone()).unwrap_or_else(|| self.list())
+    }
+
+    fn drafter(&self) -> Box<dyn Fn(&Error) -> Report + Send> {
+        let state = self.state.clone();
+        Box::new(move |why| state.edit(|state| state.draft(why)).own)
+    }
+
+    fn inventory(&self, rank: u32) -> Inventory {
+        let variable = |name| std::env::var(name).ok();
+        // Slurm gives the switches from the top down, and then the node.
+        let switch = || Some(variable("SLURM_TOPOLOGY_ADDR")?.rsplit_once('.')?.0.to_owned());
+        Inventory::of(&self.whole, rank, variable("BUSMARK_GROUP").or_else(switch))
+    }
+
+    fn measure_again(&mut self, lags: &[Lag], context: &mut Context) {
+        let mut outcomes = self.state.edit(|state| state.measured.outcomes.clone());
+        let place = |lag: &Lag| outcomes.iter().position(|one| one.path.name == lag.name);
+        let lags: Vec<_> = lags.iter().filter_map(|lag| Some((place(lag)?, lag))).collect();
+        // The copy within a memory judges its speed, and the load of a burn-in is made of other paths.
+        let can_repeat = |kind| !matches!(kind, PathKind::MemoryTest | PathKind::AllAtOnce);
+        let lags: Vec<_> =
+            lags.into_iter().filter(|&(index, _)| can_repeat(outcomes[index].path.kind)).collect();
+        for _ in 0..ATTEMPTS {
+            let due: Vec<_> =
+                lags.iter().filter(|(index, lag)| lag.holds_for(&outcomes[*index].path)).collect();
+            if due.is_empty() || interrupt::check().is_err() {
+                break;
+            }
+            std::thread::sleep(PAUSE);
+            for &(index, _) in due {
+                let Some(test) = outcomes[index].planned.test.clone() else { continue };
+                let result = self
+                    .session
+                    .measure(&RankTest::of(&test, 0, 1), &mut |_| context.progress(&test.name, 1.0))
+                    .own;
+                context.test_finished(&result);
+                self.state.edit(|state| state.count(&result));
+                outcomes[index].add_attempt(result);
+            }
+        }
+        self.session.free_buffers();
+        let system = &self.session.hardware.system;
+        self.state.edit(|state| {
+            for &(index, lag) in lags.iter().filter(|_| interrupt::check().is_ok()) {
+                let outcome = &mut outcomes[index];
+                outcome.path.cause = None;
+                lag.judge(&mut outcome.path);
+                if outcome.path.verdict > PathVerdict::Pass {
+                    let evidence = Evidence {
+                        diagnoses: &state.measured.diagnoses,
+                        others_cpu_share: state.others_cpu_share,
+                    };
+                    evidence.explain_all(std::slice::from_mut(outcome), system);
+                }
+                state.measured.outcomes[index] = outcome.clone();
+            }
+            state.judged = Some(state.conclude());
+        });
+    }
+
+    fn amend(&mut self, amendment: Amendment) {
+        self.state.edit(|state| {
+            state.amendments.push(amendment);
+            state.judged = Some(state.conclude());
+        });
+    }
+
+    fn open_ports(&self, transport: Transport, role: PortRole, ranks: &Ranks) -> Result<Ports> {
+        let PortRole { takes_part, floor, settings } = role;
+        let opener = Opener { hardware: &self.session.hardware, settings, floor, takes_part };
+        opener.open(transport, &self.inventory(ranks.rank()), ranks)
+    }
+}

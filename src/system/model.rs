@@ -39,6 +39,9 @@ pub struct System {
     pub gpus: Vec<Gpu>,
     /// The RDMA NICs, by name. A NIC's position here is its index in a transfer (`I0`).
     pub nics: Vec<Nic>,
+    /// Whether `--nics` chose them, so that a preset takes them all.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) nics_were_named: bool,
     /// The PCI addresses of the RDMA devices that only manage NVSwitches, and are no NICs.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) management_ports: Vec<String>,
@@ -265,9 +268,31 @@ pub struct NicPort {
     pub gbit_per_s: Option<f64>,
     /// `InfiniBand` or `Ethernet`.
     pub link_layer: Option<String>,
+    /// Where it stands for several links that carry traffic side by side.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) bond: Option<Bond>,
+}
+
+/// The links behind a bonded RoCE port, whose own rate is that of one of them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Bond {
+    /// Its Ethernet interface.
+    pub interface: String,
+    pub members: u32,
+    pub members_up: u32,
+    /// The rate of its fastest member, in 10^9 bits per second.
+    pub member_gbit_per_s: f64,
 }
 
 impl NicPort {
+    /// Its rate, or what all the members of its bond should carry together.
+    pub(crate) fn full_gbit_per_s(&self) -> Option<f64> {
+        let bonded =
+            self.bond.as_ref().map(|bond| f64::from(bond.members) * bond.member_gbit_per_s);
+        bonded.or(self.gbit_per_s)
+    }
+
     /// Whether it can carry traffic.
     pub fn is_active(&self) -> bool {
         self.state.as_deref() == Some("ACTIVE")

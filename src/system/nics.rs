@@ -1,7 +1,7 @@
 //! The RDMA NICs that the kernel lists.
 
 use super::pcie::{self, DEVICES, Link, MELLANOX, Route, card_address};
-use super::{Nic, NicPort, Sysroot};
+use super::{Bond, Nic, NicPort, Sysroot};
 
 pub(super) const FOLDER: &str = "/sys/class/infiniband";
 /// In the vital product data of the functions through which an HGX board manages its NVSwitches.
@@ -14,6 +14,13 @@ const SOFTWARE_DRIVERS: [&str; 2] = ["rxe", "siw"];
 pub(super) fn read(root: &Sysroot) -> (Vec<Nic>, Vec<String>) {
     let names = root.list(FOLDER).unwrap_or_default();
     let mut nics: Vec<_> = names.into_iter().map(|name| nic(root, name)).collect();
+    // Where each member is a NIC of its own, none carries more than its link.
+    let bonds = nics.iter().flat_map(|nic| &nic.ports).filter_map(|port| port.bond.clone());
+    let bonds: Vec<_> = bonds.collect();
+    for port in nics.iter_mut().flat_map(|nic| &mut nic.ports) {
+        port.bond
+            .take_if(|own| bonds.iter().filter(|bond| bond.interface == own.interface).count() > 1);
+    }
     let slot = |nic: &Nic| nic.pci_address.as_deref().map(card_address);
     let managing = nics.iter().filter(|nic| manages_switches(root, nic, &nics));
     let slots: Vec<_> = managing.filter_map(slot).collect();
@@ -90,5 +97,24 @@ fn port(root: &Sysroot, nic: &str, number: u32) -> NicPort {
         state: state(root, &format!("{folder}/state")),
         gbit_per_s: rate.filter(|rate| (1.0..1e6).contains(rate)),
         link_layer: root.line(&format!("{folder}/link_layer")),
+        bond: root.line(&format!("{folder}/gid_attrs/ndevs/0")).and_then(|name| bond(root, name)),
     }
+}
+
+/// Only in the modes in which a NIC spreads its queue pairs over the members.
+fn bond(root: &Sysroot, interface: String) -> Option<Bond> {
+    let file = |interface: &str, file| format!("/sys/class/net/{interface}/{file}");
+    let mode = root.line(&file(&interface, "bonding/mode"))?;
+    ["802.3ad", "balance-xor"].iter().find(|spreading| mode.starts_with(*spreading))?;
+    let members = root.line(&file(&interface, "bonding/slaves"))?;
+    let members: Vec<_> = members.split_whitespace().collect();
+    // A link that is down has no speed, or -1.
+    let speeds = members.iter().filter_map(|member| root.number::<u32>(&file(member, "speed")));
+    let speeds: Vec<_> = speeds.filter(|speed| (1..10_000_000).contains(speed)).collect();
+    Some(Bond {
+        members: members.len() as u32,
+        members_up: speeds.len() as u32,
+        member_gbit_per_s: f64::from(*speeds.iter().max()?) / 1000.0,
+        interface,
+    })
 }

@@ -268,6 +268,10 @@ impl Host {
             .show_gpus(3, "amd");
         host.variable("HSA_OVERRIDE_CPU_AFFINITY_DEBUG", "0")
             .write("sys/module/amdgpu/version", "6.10.5");
+        host.write(
+            "boot/config-6.8.0",
+            "CONFIG_PCI=y\nCONFIG_PCI_P2PDMA=y\nCONFIG_DMABUF_MOVE_NOTIFY=y\n",
+        );
         host.write("sys/class/kfd/kfd/proc/77/vram_1", "0");
         for (node, address) in GPUS.iter().enumerate() {
             for (file, text) in [

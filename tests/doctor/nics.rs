@@ -45,6 +45,52 @@ fn only_ethernet_ports_are_judged_as_roce() {
 }
 
 #[test]
+fn a_roce_port_needs_an_address_beyond_its_link() {
+    let host = Host::nvidia();
+    host.write(format!("{PORT}/gids/1"), "fe80:0000:0000:0000:a288:c2ff:fe12:3456");
+    host.shows("roce", "warn", "only link-local");
+    host.write(format!("{PORT}/gid_attrs/types/40"), "RoCE v2");
+    host.write(format!("{PORT}/gids/40"), "0000:0000:0000:0000:0000:ffff:c000:0201");
+    host.shows("roce", "pass", "RoCE v2");
+}
+
+#[test]
+fn amdgpu_needs_a_kernel_that_was_built_for_dma_buf() {
+    let (host, config) = (Host::amd(), "boot/config-6.8.0");
+    host.write(
+        config,
+        "CONFIG_PCI=y\nCONFIG_PCI_P2PDMA=y\n# CONFIG_DMABUF_MOVE_NOTIFY is not set\n",
+    );
+    host.shows("gpu-rdma", "warn", "built without CONFIG_DMABUF_MOVE_NOTIFY");
+    host.write(config, "CONFIG_PCI=y\n").shows(
+        "gpu-rdma",
+        "warn",
+        "built without CONFIG_PCI_P2PDMA",
+    );
+    host.remove(config).shows("gpu-rdma", "pass", "its build options cannot be read");
+}
+
+#[test]
+fn a_bond_that_has_lost_a_link_warns() {
+    let host = Host::nvidia();
+    host.write(format!("{PORT}/gid_attrs/ndevs/0"), "bond0");
+    for (file, text) in [
+        ("bond0/bonding/mode", "802.3ad 4"),
+        ("bond0/bonding/slaves", "eth0 eth1"),
+        ("eth0/speed", "400000"),
+        ("eth1/speed", "-1"),
+    ] {
+        host.write(format!("sys/class/net/{file}"), text);
+    }
+    host.shows("rdma-port", "warn", "only 1 of the 2 links of bond0 are up");
+    host.write("sys/class/net/bond0/bonding/mode", "active-backup 1").shows(
+        "rdma-port",
+        "pass",
+        "active",
+    );
+}
+
+#[test]
 fn a_ports_history_is_told() {
     let with = |counter, count: &str, status, words| {
         Host::nvidia().write(format!("{PORT}/counters/{counter}"), count).shows(

@@ -33,8 +33,8 @@ pub(super) fn each_port(
 
 pub(super) const ROCE: Rule = Rule {
     name: "roce",
-    wants: "Each RoCE port has a RoCE v2 GID, and an Ethernet MTU of at least 4200.",
-    consequence: "Without a v2 GID traffic cannot be routed. A smaller MTU shrinks RDMA packets, to 1024 bytes at 1500, and costs several percent.",
+    wants: "Each RoCE port has a RoCE v2 GID that is not link-local, and an Ethernet MTU of at least 4200.",
+    consequence: "Without such a GID traffic cannot be routed. A smaller MTU shrinks RDMA packets, to 1024 bytes at 1500, and costs several percent.",
     fix: "Give the interface an IP address, and raise its MTU (`ip link set DEVICE mtu 9000`) along with every switch's and peer's.",
     needs_administrator: true,
     scope: "Active RoCE ports, which those of EFA and iWARP adapters are not. GIDs are found by type, since their indexes differ between hosts.",
@@ -53,6 +53,7 @@ fn roce(facts: &Facts) -> Verdict {
         (Some("Ethernet"), _) if !setup.gid_types.iter().any(|kind| kind == "RoCE v2") => {
             warn("has no RoCE v2 GID")
         }
+        (Some("Ethernet"), _) if setup.only_link_local => warn("has only link-local RoCE v2 GIDs"),
         (Some("Ethernet"), Some(mtu)) => {
             warn_if(mtu < ROCE_MTU, format!("RoCE v2, with an Ethernet MTU of {mtu}"))
         }
@@ -64,7 +65,7 @@ pub(super) const GPU_RDMA: Rule = Rule {
     name: "gpu-rdma",
     wants: "NICs have a route to GPU memory: dma-buf, or a peer-memory module.",
     consequence: "Network traffic is staged through host memory, at a fraction of the rate.",
-    fix: "Use a kernel from 5.12 on with amdgpu or NVIDIA's open driver, or run `modprobe nvidia-peermem`.",
+    fix: "Use a kernel from 5.12 on with amdgpu or NVIDIA's open driver, or run `modprobe nvidia-peermem`. For amdgpu the kernel needs CONFIG_PCI_P2PDMA and CONFIG_DMABUF_MOVE_NOTIFY.",
     needs_administrator: true,
     scope: "Hosts with a GPU and an RDMA NIC on the PCI bus. dma-buf makes the module unnecessary. GeForce cards have neither route, whatever is loaded. It judges the preconditions; only a transfer proves the route.",
     judge: gpu_rdma,
@@ -96,6 +97,14 @@ fn route_to_memory(facts: &Facts, gpu: &PciDevice, card: &Card) -> Verdict {
             not_applicable("a GeForce card has no such route")
         }
         (Some(module), ..) => pass(format!("{module} is loaded")),
+        (_, _, Some(true)) if is_amd => match settings.missing_dma_buf_options.as_deref() {
+            Some([]) => pass("the driver and the kernel support dma-buf"),
+            Some(options) => warn(format!(
+                "no peer-memory module is loaded, and the kernel was built without {}",
+                options.join(" and ")
+            )),
+            None => pass("the kernel is new enough for dma-buf; its build options cannot be read"),
+        },
         (_, Some(true), Some(true)) => pass("the driver and the kernel support dma-buf"),
         (_, Some(false), _) => {
             warn("no peer-memory module is loaded, and the closed driver has no dma-buf")

@@ -26,7 +26,7 @@ pub(super) const RDMA_PORT: Rule = Rule {
     consequence: "Traffic through the port is slow or stops, and a job runs at the pace of its slowest link.",
     fix: "Check the cable, the optics and the switch's port. A port that stays in INIT lacks a subnet manager.",
     needs_administrator: true,
-    scope: "RDMA ports. One that is not active fails if it is a GPU's rail: at least three other GPUs, and most of them, have an active NIC on their PCIe switch, and this one lacks it. It warns if half of them have, if three like cards are active for each that is not, or if it has lost its link before. Otherwise a port that is down is taken to be unused while another is active. Rates are compared among ports of the same model and link layer. A loss of the link during a load fails. Totals warn from 5 losses, 20 recoveries, 5 integrity errors, or 1000 symbol errors or damaged packets; a counter that has reached its ceiling hides any new error.",
+    scope: "RDMA ports. One that is not active fails if it is a GPU's rail: at least three other GPUs, and most of them, have an active NIC on their PCIe switch, and this one lacks it. It warns if half of them have, if three like cards are active for each that is not, or if it has lost its link before. Otherwise a port that is down is taken to be unused while another is active. Rates are compared among ports of the same model and link layer, and a bond warns if one of its links is down. A loss of the link during a load fails. Totals warn from 5 losses, 20 recoveries, 5 integrity errors, or 1000 symbol errors or damaged packets; a counter that has reached its ceiling hides any new error.",
     judge: rdma_port,
 };
 
@@ -60,6 +60,12 @@ fn device<'a>(facts: &Facts<'a>, nic: &Nic) -> Option<&'a PciDevice> {
 
 fn rate(facts: &Facts, nic: &Nic, port: &NicPort) -> Verdict {
     let Some(rate) = port.gbit_per_s else { return unreadable("its rate") };
+    if let Some(bond) = port.bond.as_ref().filter(|bond| bond.members_up < bond.members) {
+        return warn(format!(
+            "only {} of the {} links of {} are up",
+            bond.members_up, bond.members, bond.interface
+        ));
+    }
     let model = |nic: &Nic| device(facts, nic)?.device_id;
     let alike = facts
         .system

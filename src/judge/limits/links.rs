@@ -139,20 +139,35 @@ pub(in crate::judge) fn all_at_once(ways: &[(u32, PeerWay)]) -> Option<Limit> {
 
 pub(in crate::judge) fn nic(nic: &Nic) -> Option<Limit> {
     let port = nic.ports.iter().find(|port| port.is_active())?;
-    let gbit_per_s = port.gbit_per_s?;
+    let gbit_per_s = port.full_gbit_per_s()?;
+    let kind = if port.bond.is_some() { "bond" } else { "port" };
     Some(match nic.pcie_gb_per_s {
         Some(gb_per_s) if gb_per_s < gbit_per_s / 8.0 => {
-            Limit { gb_per_s, basis: format!("its PCIe link, under a port of {gbit_per_s} Gb/s") }
+            Limit { gb_per_s, basis: format!("its PCIe link, under a {kind} of {gbit_per_s} Gb/s") }
         }
-        _ => {
-            Limit { gb_per_s: gbit_per_s / 8.0, basis: format!("a port of {gbit_per_s} Gb/s / 8") }
-        }
+        _ => Limit {
+            gb_per_s: gbit_per_s / 8.0,
+            basis: format!("a {kind} of {gbit_per_s} Gb/s / 8"),
+        },
     })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_bond_is_held_to_all_its_members_even_if_one_is_down() {
+        let mut bonded = crate::plan::presets::nic::tests::active_nic(0);
+        let (members, members_up, member_gbit_per_s) = (2, 1, 400.0);
+        bonded.ports[0].bond = Some(crate::system::Bond {
+            members,
+            members_up,
+            member_gbit_per_s,
+            ..Default::default()
+        });
+        assert_eq!(nic(&bonded).unwrap().gb_per_s, 100.0);
+    }
 
     #[test]
     fn a_tree_carries_what_its_narrowest_cut_does() {

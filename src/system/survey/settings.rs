@@ -12,6 +12,7 @@ use crate::system::{Sysroot, System, numa};
 /// The kernel options that rules read. The rest of the command line may hold secrets.
 const KERNEL_OPTIONS: [&str; 7] =
     ["iommu", "intel_iommu", "amd_iommu", "iommu.passthrough", "pci", "pcie_aspm", "mem_encrypt"];
+const MAX_CONFIG_BYTES: u64 = 1 << 20;
 const CAP_IPC_LOCK: u64 = 1 << 14;
 
 /// What kind of machine it is.
@@ -104,6 +105,9 @@ pub(crate) struct Settings {
     pub peer_memory: Option<String>,
     /// Whether NVIDIA's kernel driver is the open one, which can export a dma-buf.
     pub nvidia_open_driver: Option<bool>,
+    /// Under amdgpu: the options that dma-buf needs and the kernel was built without.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub missing_dma_buf_options: Option<Vec<String>>,
 }
 
 /// CPU frequency policies that are set alike.
@@ -171,8 +175,36 @@ impl Settings {
                 .find(|(_, file)| root.line(file).is_some())
                 .map(|&(name, _)| name.into()),
             nvidia_open_driver: nvidia.map(|text| text.contains("Open Kernel Module")),
+            missing_dma_buf_options: missing_dma_buf_options(root, system),
         }
     }
+}
+
+fn missing_dma_buf_options(root: &Sysroot, system: &System) -> Option<Vec<String>> {
+    if system.nics.is_empty() || !root.exists("/sys/module/amdgpu") {
+        return None;
+    }
+    let release = &system.kernel;
+    let files = [
+        format!("/boot/config-{release}"),
+        format!("/lib/modules/{release}/config"),
+        format!("/lib/modules/{release}/build/.config"),
+    ];
+    let config = files.iter().find_map(|file| root.bytes(file, MAX_CONFIG_BYTES))?;
+    let config =
+        Some(String::from_utf8_lossy(&config)).filter(|text| text.contains("CONFIG_PCI=y"))?;
+    // The first is absent where what it depends on is off. The second counts only where it is a choice.
+    let options = [
+        ("CONFIG_PCI_P2PDMA", !config.contains("CONFIG_PCI_P2PDMA=y")),
+        ("CONFIG_DMABUF_MOVE_NOTIFY", config.contains("CONFIG_DMABUF_MOVE_NOTIFY is not set")),
+    ];
+    Some(
+        options
+            .into_iter()
+            .filter(|(_, is_missing)| *is_missing)
+            .map(|(name, _)| name.into())
+            .collect(),
+    )
 }
 
 /// jq and JavaScript round 2^64 - 1 up, to a number that no longer fits.

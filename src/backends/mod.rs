@@ -8,7 +8,7 @@ mod sweeper;
 pub(crate) mod transport;
 pub(crate) mod verbs;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -125,6 +125,13 @@ pub(crate) struct Outcome {
     pub latency: Option<f64>,
 }
 
+/// A NIC's job that cannot go on, while the others of its test can.
+pub(crate) struct Failure {
+    pub job: usize,
+    /// `None` if only its other end knows.
+    pub reason: Option<String>,
+}
+
 pub(crate) enum Poll {
     /// Ask again within this time. An executor may also unpark the thread that armed it.
     Pending(Duration),
@@ -143,6 +150,22 @@ pub(crate) trait Executor {
     /// Opens the gate at `at`, which is at most a moment away.
     fn release(&mut self, at: Instant);
     fn poll(&mut self) -> Result<Poll>;
+
+    /// After the clock has stopped, starts to tell the other ends of its writes that all have left.
+    fn announce(&mut self) {}
+
+    /// The jobs that have failed since the last call, once the announcements are through.
+    fn failures(&mut self) -> Result<Vec<Failure>> {
+        Ok(Vec::new())
+    }
+
+    /// Lets go of jobs that have failed at either end.
+    fn retire(&mut self, _jobs: &BTreeSet<usize>) {}
+
+    /// Waits until what NICs have brought to this rank can be read.
+    fn land(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Fills one of its jobs' buffers. An executor may do so itself, to keep its caches warm.
     fn fill(&self, memory: &dyn Memory, image: &Image) -> Result<()> {

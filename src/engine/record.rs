@@ -1,5 +1,7 @@
 //! What a test's iterations gave, on the way to the report.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::backends::{Job, Outcome, Shape};
@@ -29,6 +31,8 @@ pub(crate) struct Measured {
     pub common_span_seconds: Option<f64>,
     /// The payload that it moved in one iteration.
     pub iteration_bytes: u64,
+    /// Whether it ran to its end, although some of its transfers may not have.
+    pub is_complete: bool,
 }
 
 /// What a rank found at its end of a transfer that another executes.
@@ -38,6 +42,7 @@ struct FarEnd {
     corrupt_iterations: u64,
     faults: Vec<Fault>,
     host_pages: Vec<HostPages>,
+    reason: Option<String>,
 }
 
 pub(super) struct Record<'a> {
@@ -49,6 +54,8 @@ pub(super) struct Record<'a> {
     common_spans: Selection<f64>,
     /// Whether a served transfer's damage has been passed on to its executor.
     passed_on_damage: bool,
+    /// The jobs that could not go on.
+    failed: BTreeSet<usize>,
 }
 
 impl<'a> Record<'a> {
@@ -63,6 +70,7 @@ impl<'a> Record<'a> {
             iterations: Selection::new(samples),
             common_spans: Selection::new(samples),
             passed_on_damage: false,
+            failed: BTreeSet::new(),
         }
     }
 
@@ -83,10 +91,11 @@ impl<'a> Record<'a> {
     pub(super) fn exchange(&mut self, ranks: &Ranks) -> Result<()> {
         let (own, served) = self.test.transfers.split_at_mut(self.planned.len());
         let mut letters = vec![Vec::new(); ranks.size() as usize];
-        let told =
-            self.rank_test.served.iter().zip(&*served).filter(|(_, found)| {
-                found.corrupt_iterations > 0 || served.len() <= DETAILED_FAR_ENDS
-            });
+        let told = self.rank_test.served.iter().zip(&*served).filter(|(_, found)| {
+            found.corrupt_iterations > 0
+                || found.reason.is_some()
+                || served.len() <= DETAILED_FAR_ENDS
+        });
         for (count, ((number, transfer), found)) in told.enumerate() {
             let detailed = Some(found).filter(|_| count < DETAILED_FAR_ENDS);
             letters[transfer.route.mover.rank as usize].push(FarEnd {
@@ -94,6 +103,7 @@ impl<'a> Record<'a> {
                 corrupt_iterations: found.corrupt_iterations,
                 faults: detailed.map(|found| found.faults.clone()).unwrap_or_default(),
                 host_pages: detailed.map(|found| found.host_pages.clone()).unwrap_or_default(),
+                reason: found.reason.clone(),
             });
         }
         for far in ranks.all_to_all(letters)?.into_iter().flatten() {
@@ -101,6 +111,7 @@ impl<'a> Record<'a> {
             own[index].corrupt_iterations += far.corrupt_iterations;
             own[index].faults.extend(far.faults);
             own[index].host_pages.extend(far.host_pages);
+            own[index].reason = own[index].reason.take().or(far.reason);
         }
         self.passed_on_damage = served.iter().any(|found| found.corrupt_iterations > 0);
         self.test.transfers.truncate(self.planned.len());
@@ -135,11 +146,19 @@ impl<'a> Record<'a> {
         self.test.transfers[job].faults.extend(faults);
     }
 
+    /// The first reason stays.
+    pub(super) fn fail(&mut self, job: usize, reason: Option<String>) {
+        self.failed.insert(job);
+        let known = &mut self.test.transfers[job].reason;
+        *known = known.take().or(reason);
+    }
+
     /// `outcomes` has one entry for each transfer that this rank executes.
     pub(super) fn timed(&mut self, outcomes: Vec<Outcome>, common_span: f64, checked: bool) {
         self.common_spans.push(common_span);
         self.test.iterations += 1;
-        for (transfer, planned) in self.test.transfers.iter_mut().zip(self.planned) {
+        let executed = self.test.transfers.iter_mut().zip(self.planned).enumerate();
+        for (_, (transfer, planned)) in executed.filter(|(job, _)| !self.failed.contains(job)) {
             // Passes overwrite one another, so only the last can be checked.
             let (moved, checkable) = match chain_words(planned) {
                 Some(words) => (4 * words, 4 * words),
@@ -161,6 +180,12 @@ impl<'a> Record<'a> {
         let typical = by_span.get(by_span.len() / 2);
         for (index, (transfer, planned)) in test.transfers.iter_mut().zip(self.planned).enumerate()
         {
+            if self.failed.contains(&index) {
+                transfer
+                    .reason
+                    .get_or_insert_with(|| format!("{} failed at its other end", transfer.spec));
+                continue;
+            }
             let seconds = |each: &Vec<Outcome>| {
                 let Outcome { start, end, latency, .. } = each[index];
                 latency.unwrap_or((end - start) / f64::from(planned.tuning.passes()))
@@ -182,12 +207,18 @@ impl<'a> Record<'a> {
         test.transfers.extend(served.into_iter().filter(|found| found.corrupt_iterations > 0));
         let corrupt = test.transfers.iter().any(|transfer| transfer.corrupt_iterations > 0);
         test.span_seconds = stats::median(&iterations.iter().map(span).collect::<Vec<_>>());
-        let intact_span = test.span_seconds.filter(|_| !corrupt && all_bytes > 0);
+        let intact_span =
+            test.span_seconds.filter(|_| !corrupt && self.failed.is_empty() && all_bytes > 0);
         test.aggregate_gb_per_s = intact_span.and_then(|span| stats::gb_per_s(all_bytes, span));
         test.status = if corrupt || self.passed_on_damage { Status::Corrupt } else { ending };
         test.reason = reason;
         let common_span_seconds = stats::median(self.common_spans.items());
-        Measured { test, common_span_seconds, iteration_bytes: all_bytes }
+        Measured {
+            test,
+            common_span_seconds,
+            iteration_bytes: all_bytes,
+            is_complete: ending == Status::Pass,
+        }
     }
 }
 

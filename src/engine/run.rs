@@ -1,5 +1,6 @@
 //! One round of a test: fill, queue, release, wait, check.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -7,7 +8,7 @@ use super::Settings;
 use super::proof::{self, Expected, Proof, SOURCE_INTACT};
 use super::rank_sync::RankSync;
 use super::record::Record;
-use crate::backends::{Executor, Job, Outcome, Poll};
+use crate::backends::{Executor, Failure, Job, Outcome, Poll};
 use crate::error::{Error, Result};
 use crate::flag::TIMEOUT_ADVICE;
 use crate::integrity::{Content, Names};
@@ -35,6 +36,8 @@ pub(super) struct Run<'a> {
     pub settings: Rc<Settings>,
     pub rank_sync: RankSync,
     pub first_iteration: u32,
+    /// The numbers of the transfers that have failed, on any rank.
+    pub failed: BTreeSet<usize>,
 }
 
 /// A job that arrived damaged from another rank, and the first of its new faults.
@@ -59,6 +62,12 @@ impl Run<'_> {
         let checksums = self.rank_sync.agree(prepared)?;
 
         let (mut outcomes, common_span) = self.timed_region()?;
+        if self.rank_test.uses_nics {
+            self.executors.iter_mut().for_each(|executor| executor.announce());
+            self.retire_failed(record)?;
+            self.rank_sync
+                .agree(self.executors.iter_mut().try_for_each(|executor| executor.land()))?;
+        }
 
         if checked {
             let suspects = self.verify(&contents, &checksums, &outcomes, round, record);
@@ -69,6 +78,31 @@ impl Run<'_> {
         }
         outcomes.truncate(self.rank_test.numbers.len());
         Ok((outcomes, common_span))
+    }
+
+    /// Has both ends of each NIC transfer that failed let go of it.
+    pub(super) fn retire_failed(&mut self, record: &mut Record) -> Result<()> {
+        let found: Result<Vec<_>> = self.executors.iter_mut().map(|one| one.failures()).collect();
+        let enter = |Failure { job, reason }| {
+            record.fail(job, reason);
+            self.jobs[job].number
+        };
+        let own = found.map(|found| found.into_iter().flatten().map(enter).collect());
+        let joined = |mut all: BTreeSet<usize>, more| {
+            all.extend(more);
+            all
+        };
+        let numbers = self.rank_sync.merge(own, joined)?;
+        let jobs = self.jobs.iter().filter(|job| numbers.contains(&job.number));
+        let jobs: BTreeSet<_> = jobs.map(|job| job.index).collect();
+        jobs.iter().for_each(|&job| record.fail(job, None));
+        self.executors.iter_mut().for_each(|executor| executor.retire(&jobs));
+        self.failed.extend(numbers);
+        Ok(())
+    }
+
+    pub(super) fn has_transfers_left(&self) -> bool {
+        self.failed.is_empty() || self.failed.len() < self.rank_test.total
     }
 
     fn proofs<'a>(&'a self, contents: &'a [Content]) -> impl Iterator<Item = Proof<'a>> {
@@ -142,7 +176,8 @@ impl Run<'_> {
         record: &mut Record,
     ) -> Result<Vec<Suspect>> {
         let mut suspects = Vec::new();
-        for (job, proof) in self.proofs(contents).enumerate() {
+        let is_live = |(job, _): &(usize, _)| !self.failed.contains(&self.jobs[*job].number);
+        for (job, proof) in self.proofs(contents).enumerate().filter(is_live) {
             let names = record.wants_diagnosis(job).then_some(self as &dyn Names);
             if let Some(faults) = proof.verify(checksums[job], &outcomes[job], names)? {
                 if !faults.is_empty() && self.jobs[job].transfer.spans_ranks() {

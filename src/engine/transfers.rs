@@ -37,7 +37,7 @@ impl Engine {
     }
 
     /// Runs a test on all ranks together. A failure on one ends it on all, and it still gives what
-    /// it has. `progress` hears what fraction of it is done.
+    /// it has. Only a NIC transfer fails by itself. `progress` hears what fraction of it is done.
     pub(crate) fn measure(
         &mut self,
         rank_test: &RankTest,
@@ -123,6 +123,7 @@ impl Engine {
             settings: self.settings.clone(),
             rank_sync: self.rank_sync.clone(),
             first_iteration: self.iteration.wrapping_add(1),
+            failed: Default::default(),
         })
     }
 
@@ -134,8 +135,14 @@ impl Engine {
     ) -> Result<()> {
         let settings = self.settings.clone();
         let mut run = self.start(rank_test, record)?;
+        if rank_test.uses_nics {
+            run.retire_failed(record)?;
+        }
         let mut timed_since = None;
         for round in 0.. {
+            if !run.has_transfers_left() {
+                break;
+            }
             let timed = round >= settings.warmups;
             let done = match settings.length {
                 Length::Iterations(n) => (round + 1) as f64 / (settings.warmups + n) as f64,
@@ -152,7 +159,7 @@ impl Engine {
                 settings.verify == Verify::Every || (settings.verify == Verify::Last && last);
             self.iteration = self.iteration.wrapping_add(1);
             let (outcomes, common_span) = run.round(self.iteration, round, checked, record)?;
-            if timed {
+            if timed && run.has_transfers_left() {
                 record.timed(outcomes, common_span, checked);
             }
             progress(done);

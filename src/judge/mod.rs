@@ -9,9 +9,11 @@ pub(crate) mod limits;
 mod notes;
 mod outliers;
 pub(crate) mod pipe;
+pub(crate) mod ports;
 pub(crate) mod presets;
 pub(crate) mod rating;
 mod serialized;
+pub(crate) mod shortfalls;
 #[cfg(test)]
 pub(crate) mod tests;
 

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::presets::Plan;
 use super::{ExecutorId, Location, Route, Test, Transfer};
 use crate::error::{Error, Result};
+use crate::report::Culprit;
 use crate::system::System;
 
 /// The transfers of a test that concern one rank. The others are only counted.
@@ -21,8 +22,26 @@ pub(crate) struct RankTest {
     pub total: usize,
     /// Whether a transfer of any rank goes through a NIC.
     pub uses_nics: bool,
-    /// Where each run of transfers with the same sender starts, and that sender.
-    senders: Vec<(usize, u32)>,
+    senders: Vec<Senders>,
+}
+
+/// A run of transfers whose senders rise or fall in even steps. A preset's test is a few such runs,
+/// however many ranks it has.
+#[derive(Clone, Copy, Debug)]
+struct Senders {
+    first_transfer: usize,
+    first_sender: u32,
+    /// How many transfers each has, once a second has come, and the wrapping step to the next.
+    stride: Option<(usize, u32)>,
+}
+
+impl Senders {
+    fn at(self, transfer: usize) -> u32 {
+        let moved = |(each, step): (usize, u32)| {
+            step.wrapping_mul(((transfer - self.first_transfer) / each) as u32)
+        };
+        self.first_sender.wrapping_add(self.stride.map_or(0, moved))
+    }
 }
 
 impl RankTest {
@@ -63,8 +82,17 @@ impl RankTest {
 
     /// Counts the test's next transfer, which is `own` if it concerns this rank.
     pub(crate) fn count(&mut self, sender: u32, by_nic: bool, own: Option<Transfer>) {
-        if self.senders.last().is_none_or(|&(_, last)| last != sender) {
-            self.senders.push((self.total, sender));
+        match self.senders.last_mut() {
+            Some(run) if run.at(self.total) == sender => {}
+            Some(run @ Senders { stride: None, .. }) => {
+                run.stride =
+                    Some((self.total - run.first_transfer, sender.wrapping_sub(run.first_sender)));
+            }
+            _ => self.senders.push(Senders {
+                first_transfer: self.total,
+                first_sender: sender,
+                stride: None,
+            }),
         }
         match own {
             Some(transfer) if transfer.route.mover.rank == self.rank => {
@@ -105,8 +133,8 @@ impl RankTest {
 
     /// The rank whose data a transfer carries.
     pub(crate) fn sender_of(&self, number: usize) -> Option<u32> {
-        let runs = self.senders.partition_point(|&(first, _)| first <= number);
-        (number < self.total).then(|| self.senders[runs - 1].1)
+        let runs = self.senders.partition_point(|run| run.first_transfer <= number);
+        (number < self.total).then(|| self.senders[runs - 1].at(number))
     }
 }
 
@@ -118,6 +146,10 @@ pub(crate) struct RankPlan {
     pub layout: Plan,
     /// Whether every rank runs the same tests within itself.
     pub replicated: bool,
+    /// A transfer under this rate is slow.
+    pub floor_gb_per_s: Option<f64>,
+    /// The ports that should have taken part, and cannot.
+    pub missing_ports: Vec<Culprit>,
 }
 
 impl RankPlan {
@@ -132,12 +164,12 @@ impl RankPlan {
         let mut layout = plan(&systems[0])?;
         let rank_test = |test| RankTest::replicated(&test, rank, systems.len() as u32);
         let rank_tests = std::mem::take(&mut layout.tests).into_iter().map(rank_test).collect();
-        Ok(Self { rank_tests, layout, replicated: true })
+        Ok(Self { rank_tests, layout, replicated: true, ..Self::default() })
     }
 }
 
 /// Refuses ranks that differ in how many of some devices they have.
-pub(crate) fn require_alike(
+fn require_alike(
     systems: &[System],
     devices: &str,
     count: impl Fn(&System) -> usize,
@@ -187,5 +219,25 @@ impl Transfer {
         moved.route.move_to(rank);
         moved.pong.iter_mut().for_each(|pong| pong.route.move_to(rank));
         moved
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn counted(senders: &[u32]) -> RankTest {
+        let mut rank_test = RankTest::default();
+        senders.iter().for_each(|&sender| rank_test.count(sender, true, None));
+        let found: Vec<_> = (0..=senders.len()).filter_map(|at| rank_test.sender_of(at)).collect();
+        assert_eq!(found, senders);
+        rank_test
+    }
+
+    #[test]
+    fn a_round_of_many_ranks_keeps_few_runs_of_senders() {
+        let ranks = (0..1000).rev().chain(3000..4000).chain([7]);
+        assert_eq!(counted(&Vec::from_iter(ranks.flat_map(|rank| [rank; 8]))).senders.len(), 3);
+        counted(&[3, 3, 1, 4, 4, 4, 0, 0, 9, 9, 9, 9, 2]);
     }
 }

@@ -94,7 +94,7 @@ pub struct Cell {
     /// Why it was left out of the plan.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub omitted: Option<Omission>,
-    /// Its own verdict: another transfer's damage does not count against it.
+    /// Its own verdict: another transfer's damage or failure does not count against it.
     pub status: Status,
     /// Its rate, if it passed.
     pub gb_per_s: Option<f64>,
@@ -118,8 +118,14 @@ pub struct Cell {
 impl Cell {
     /// Takes its status and figure from its test.
     pub(crate) fn read_figure(&mut self, test: &Test) {
+        self.read_figure_of(test, false);
+    }
+
+    /// The same. In a test that `is_complete`, each transfer has its own verdict.
+    pub(crate) fn read_figure_of(&mut self, test: &Test, is_complete: bool) {
         let transfer = self.transfer.and_then(|index| test.transfers.get(index));
         self.status = match (test.status, transfer) {
+            (_, Some(own)) if is_complete => own.status(),
             (Status::Corrupt, Some(intact)) if intact.corrupt_iterations == 0 => {
                 match test.reason {
                     Some(_) => Status::Error,

@@ -97,6 +97,9 @@ pub struct Transfer {
     /// With several ranks: the one that executed it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rank: Option<u32>,
+    /// Why it could not finish while its test went on, or, if it has a rate, why that is too low.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     /// The payload of one pass.
     pub bytes: u64,
     /// The threads or blocks that moved it.
@@ -140,6 +143,22 @@ pub struct Transfer {
     /// Where its buffers in host memory were found to lie.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub host_pages: Vec<HostPages>,
+}
+
+impl Transfer {
+    pub(crate) fn has_failed(&self) -> bool {
+        self.reason.is_some() && self.gb_per_s.is_none()
+    }
+
+    /// Its own verdict, if its test ran to the end.
+    pub(crate) fn status(&self) -> Status {
+        match self.reason {
+            _ if self.corrupt_iterations > 0 => Status::Corrupt,
+            Some(_) if self.has_failed() => Status::Error,
+            Some(_) => Status::Slow,
+            None => Status::Pass,
+        }
+    }
 }
 
 /// The placement of one buffer in host memory, as read back from the kernel.

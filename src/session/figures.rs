@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::engine::Measured;
 use crate::judge;
-use crate::report::{Cell, Spread, Status, Table, Test};
+use crate::report::{Cell, Spread, Status, Table};
 
 /// One cell, over all the ranks and transfers that have fed it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -14,6 +15,8 @@ pub(super) struct Figure {
     /// As its first feeder filled it in, with the worst status of all.
     pub cell: Cell,
     spread: Option<Spread>,
+    /// Whether all its transfers failed by themselves. One dead NIC must not blank its partners' means.
+    has_failed: bool,
 }
 
 #[derive(Clone, Default)]
@@ -34,13 +37,20 @@ impl Cells {
     }
 
     /// What the test of this index gave on `rank`.
-    pub(super) fn read(&self, index: usize, result: &Test, rank: u32) -> Vec<Figure> {
+    pub(super) fn read(&self, index: usize, result: &Measured, rank: u32) -> Vec<Figure> {
         let mut figures = Figures::default();
         figures.add(self.0.get(&index).into_iter().flatten().map(|(table, cell)| {
             let (table, mut cell) = (*table, cell.clone());
-            cell.read_figure(result);
+            cell.read_figure_of(&result.test, result.is_complete);
+            let has_failed =
+                result.is_complete && cell.transfer.is_some() && cell.status == Status::Error;
             let figure = cell.gb_per_s.or(cell.latency_seconds);
-            Figure { table, cell, spread: figure.map(|figure| Spread::of_one(figure, rank)) }
+            Figure {
+                table,
+                cell,
+                spread: figure.map(|figure| Spread::of_one(figure, rank)),
+                has_failed,
+            }
         }));
         figures.0.into_values().collect()
     }
@@ -49,13 +59,15 @@ impl Cells {
 impl Figures {
     pub(super) fn add(&mut self, figures: impl IntoIterator<Item = Figure>) {
         for new in figures {
-            let (status, spread) = (new.cell.status, new.spread);
-            let known = self.0.entry((new.table, new.cell.row, new.cell.column));
-            let join = |known: &mut Figure| {
-                known.cell.status = known.cell.status.worse(status);
-                known.spread = known.spread.into_iter().chain(spread).reduce(Spread::join);
-            };
-            known.and_modify(join).or_insert(new);
+            let place = (new.table, new.cell.row, new.cell.column);
+            match self.0.get_mut(&place) {
+                Some(_) if new.has_failed => {}
+                Some(known) if !known.has_failed => {
+                    known.cell.status = known.cell.status.worse(new.cell.status);
+                    known.spread = known.spread.into_iter().chain(new.spread).reduce(Spread::join);
+                }
+                _ => drop(self.0.insert(place, new)),
+            }
         }
     }
 

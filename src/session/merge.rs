@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::figures::Figure;
+use super::ports::{self, PORT_COUNTERS};
 use crate::engine::Measured;
+use crate::judge::ports::PortUse;
+use crate::judge::shortfalls::Shortfalls;
 use crate::plan::RankTest;
 use crate::report::{Note, OverRanks, RankResult, Spread, Status, Test, Transfer};
 use crate::stats;
@@ -15,12 +18,13 @@ const MAX_LISTED_IN_PLAN: usize = 1 << 16;
 /// What a larger one keeps.
 const KEPT_SLOWEST: usize = 10;
 const KEPT_CORRUPT: usize = 64;
+const KEPT_FAILED: usize = 256;
 
 /// How much of a test's transfers reaches rank 0.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Detail {
     All,
-    /// The damaged and the slowest, without their samples.
+    /// The damaged, the failed and the slowest, without their samples.
     Worst,
     /// The same, after all those of rank 0, which its views of a single host need.
     FirstRankAndWorst,
@@ -40,10 +44,15 @@ impl Detail {
         if self != Self::All {
             let rate = |transfer: &Transfer| transfer.gb_per_s.unwrap_or(f64::INFINITY);
             transfers.sort_by(|a, b| rate(&a.1).total_cmp(&rate(&b.1)));
-            let (mut intact, mut corrupt) = (0..KEPT_SLOWEST, 0..KEPT_CORRUPT);
+            let (mut intact, mut corrupt, mut failed) =
+                (0..KEPT_SLOWEST, 0..KEPT_CORRUPT, 0..KEPT_FAILED);
             transfers.retain_mut(|(_, transfer)| {
                 transfer.seconds = Vec::new();
-                let room = if transfer.corrupt_iterations > 0 { &mut corrupt } else { &mut intact };
+                let room = match transfer.status() {
+                    Status::Corrupt => &mut corrupt,
+                    Status::Error => &mut failed,
+                    _ => &mut intact,
+                };
                 room.next().is_some()
                     || (self == Self::FirstRankAndWorst && transfer.rank == Some(0))
             });
@@ -60,7 +69,9 @@ pub(super) struct Contribution {
     iteration_bytes: u64,
     notes: Vec<Note>,
     transfers: Vec<(usize, Transfer)>,
+    shortfalls: Shortfalls,
     pub figures: Vec<Figure>,
+    pub ports: PortUse,
 }
 
 impl Contribution {
@@ -69,6 +80,7 @@ impl Contribution {
         measured: &Measured,
         detail: Detail,
         mut figures: Vec<Figure>,
+        ports: PortUse,
     ) -> Self {
         let (test, rank) = (&measured.test, rank_test.rank);
         let executed = &test.transfers[..rank_test.numbers.len()];
@@ -105,7 +117,9 @@ impl Contribution {
             iteration_bytes: measured.iteration_bytes,
             notes: test.notes.clone(),
             transfers: detail.select(listed.collect()),
+            shortfalls: Shortfalls::of(executed),
             figures,
+            ports,
         }
     }
 }
@@ -118,6 +132,8 @@ pub(super) fn merge(
     name_of: &dyn Fn(u32) -> String,
 ) -> Test {
     let bytes = all.iter().map(|one| one.iteration_bytes).fold(0, u64::saturating_add);
+    let shortfalls =
+        all.iter().map(|one| one.shortfalls).fold(Shortfalls::default(), Shortfalls::plus);
     let mut notes = notes(&all, name_of);
     let (mut sums, mut transfers) = (OverRanks::default(), Vec::new());
     for (rank, mut one) in (0..).zip(all) {
@@ -129,8 +145,11 @@ pub(super) fn merge(
     let transfers: Vec<_> = detail.select(transfers).into_iter().map(|(_, one)| one).collect();
     let is_complete = transfers.len() as u64 == sums.transfers;
     if !is_complete {
-        let which =
-            if own.test.iterations > 0 { "with the damaged and the slowest" } else { "only" };
+        let which = match (shortfalls.failed, own.test.iterations) {
+            (0, 0) => "only",
+            (0, _) => "with the damaged and the slowest",
+            _ => "with the damaged, the failed and the slowest",
+        };
         let (listed, all) = (transfers.len(), sums.transfers);
         notes.push(Note::new(
             "summarized",
@@ -138,7 +157,8 @@ pub(super) fn merge(
         ));
     }
     let status = sums.ranks.iter().map(|one| one.status).fold(own.test.status, Status::worse);
-    let intact_span = own.common_span_seconds.filter(|_| status != Status::Corrupt && bytes > 0);
+    let is_intact = status != Status::Corrupt && shortfalls.failed == 0;
+    let intact_span = own.common_span_seconds.filter(|_| is_intact && bytes > 0);
     let word = |transfer: &Transfer| match transfer.bytes {
         0 => transfer.spec.clone(),
         bytes => format!("{}@{}", transfer.spec, compact_size(bytes)),
@@ -147,7 +167,11 @@ pub(super) fn merge(
     Test {
         name: name.clone(),
         status,
-        reason: reason.clone(),
+        reason: if own.is_complete {
+            shortfalls.reason(sums.transfers, &transfers)
+        } else {
+            reason.clone()
+        },
         comments: comments.clone(),
         line: is_complete.then(|| transfers.iter().map(word).collect::<Vec<_>>().join(" ")),
         place: place.clone(),
@@ -172,9 +196,11 @@ fn add(sums: &mut OverRanks, other: OverRanks) {
     sums.ranks.extend(other.ranks);
 }
 
-/// Each kind of note once, in the words of the first rank that has it.
+/// Each kind of note once, in the words of the first rank that has it. Counters are told of all ranks.
 fn notes(all: &[Contribution], name_of: &dyn Fn(u32) -> String) -> Vec<Note> {
-    let mut merged: Vec<Note> = Vec::new();
+    let counters = all.iter().flat_map(|one| &one.notes).filter(|note| note.code == PORT_COUNTERS);
+    let mut merged =
+        Vec::from_iter(ports::joined(PORT_COUNTERS, counters.map(|note| note.text.clone())));
     for (rank, one) in (0..).zip(all) {
         for Note { code, text } in &one.notes {
             if merged.iter().any(|known| known.code == *code) {

@@ -8,6 +8,7 @@ mod figures;
 mod launch;
 mod merge;
 mod outputs;
+mod ports;
 mod prepare;
 mod request;
 mod results;
@@ -29,10 +30,12 @@ pub(crate) use sink::{Sink, command_line};
 
 use self::figures::Cells;
 use self::merge::{Contribution, Detail};
+use self::ports::PortWatch;
 use self::results::Results;
 use crate::backends::Hardware;
 use crate::engine::{Engine, Measured, Settings};
 use crate::error::Error;
+use crate::judge::ports::{PortTally, PortUse};
 use crate::plan::{RankPlan, RankTest};
 use crate::ranks::Ranks;
 use crate::report::{Note, Report, Test};
@@ -65,20 +68,26 @@ impl Session {
         let results = Journal::new(Results::new(&self));
         context.keep_drafts(&self, &results, Results::draft);
         let count = self.plan.rank_tests.len() as f64;
+        let mut tally = PortTally::default();
         let ending =
             self.plan.clone().rank_tests.iter().enumerate().find_map(|(index, rank_test)| {
                 let mut step =
                     |done| context.progress(&rank_test.test.name, (index as f64 + done) / count);
                 step(0.0);
-                let mut measurement = self.measure_for_cells(rank_test, Some(index), &mut step);
+                let mut measurement =
+                    self.measure_for_cells(rank_test, Some(index), &mut tally, &mut step);
                 context.test_finished(measurement.test());
                 let ending = measurement.ending.take();
                 results.edit(|results| results.enter(measurement));
                 ending
             });
+        let (rank, mut culprits) = (self.ranks.rank(), tally.culprits(&self.systems));
+        culprits.extend(self.plan.missing_ports.iter().filter(|_| !self.dry_run).cloned());
         // Freeing can hang as well, and the report must then say so.
         drop(self);
-        results.edit(|results| results.reports(ending))
+        let mut reports = results.edit(|results| results.reports(ending));
+        ports::blame(&mut reports, rank, culprits);
+        reports
     }
 
     /// Runs one test on all ranks together. `progress` hears what fraction of it is done.
@@ -87,7 +96,7 @@ impl Session {
         rank_test: &RankTest,
         progress: &mut dyn FnMut(f64),
     ) -> Measurement {
-        self.measure_for_cells(rank_test, None, progress)
+        self.measure_for_cells(rank_test, None, &mut PortTally::default(), progress)
     }
 
     /// Frees the buffers that the last test left, for a command that goes on without them.
@@ -100,14 +109,15 @@ impl Session {
         &mut self,
         rank_test: &RankTest,
         index: Option<usize>,
+        tally: &mut PortTally,
         progress: &mut dyn FnMut(f64),
     ) -> Measurement {
         let measured = self.measure_here(rank_test, progress);
-        let figures = index.map(|index| self.cells.read(index, &measured.test, rank_test.rank));
+        let figures = index.map(|index| self.cells.read(index, &measured, rank_test.rank));
         let mut result =
             Measurement { own_figures: figures.unwrap_or_default(), ..Default::default() };
         if self.report.cluster.is_some() {
-            self.gather(rank_test, &measured, &mut result);
+            self.gather(rank_test, &measured, tally, &mut result);
         }
         if result.ending.is_none() && !self.dry_run {
             result.ending = self.ranks.agree(interrupt::check()).err();
@@ -123,9 +133,12 @@ impl Session {
                 test: alone.listing(),
                 common_span_seconds: None,
                 iteration_bytes: 0,
+                is_complete: false,
             };
         }
+        let watch = PortWatch::start(rank_test, &self.systems);
         let mut measured = self.engine.measure(rank_test, progress);
+        measured.test.notes.extend(watch.note());
         if rank_test.rank != 0 {
             let listing = alone.listing();
             measured.test.line = listing.line;
@@ -134,18 +147,32 @@ impl Session {
             }
         }
         judge::annotate(&mut measured.test, &alone, &self.hardware.system);
+        if measured.is_complete {
+            judge::shortfalls::settle(&mut measured.test, self.plan.floor_gb_per_s);
+        }
         measured
     }
 
     /// Brings every rank's result to rank 0.
-    fn gather(&self, rank_test: &RankTest, measured: &Measured, result: &mut Measurement) {
+    fn gather(
+        &self,
+        rank_test: &RankTest,
+        measured: &Measured,
+        tally: &mut PortTally,
+        result: &mut Measurement,
+    ) {
         let detail = Detail::of(rank_test, self.transfers_in_plan, self.plan.replicated);
-        let own = Contribution::new(rank_test, measured, detail, result.own_figures.clone());
+        let ports =
+            measured.is_complete.then(|| PortUse::of(rank_test, &measured.test, &self.systems));
+        let figures = result.own_figures.clone();
+        let own =
+            Contribution::new(rank_test, measured, detail, figures, ports.unwrap_or_default());
         match self.ranks.gather(&own) {
             Ok(None) => {}
             Ok(Some(mut all)) => {
                 result.whole_figures =
                     all.iter_mut().flat_map(|one| one.figures.drain(..)).collect();
+                all.iter_mut().for_each(|one| tally.add(std::mem::take(&mut one.ports)));
                 let mut test = merge::merge(measured, all, detail, &|rank| self.ranks.name(rank));
                 // A line that names no rank runs on every one.
                 test.line =

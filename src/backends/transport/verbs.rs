@@ -2,10 +2,11 @@
 //! unless it is longer than the ports allow.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::wait::Waiter;
 use super::{Halt, Kind, Moved, Setup, Span, Transport};
-use crate::backends::verbs::{Access, Channel, Local, Operation, Port, Region};
+use crate::backends::verbs::{Access, Channel, Flusher, Local, Operation, Port, Region};
 use crate::error::{Error, Result};
 use crate::plan::pipe::{Plan, VerbsForm};
 use crate::plan::value_name;
@@ -65,6 +66,10 @@ struct Rdma {
     /// Of the send and the receive buffer.
     regions: Option<[Region; 2]>,
     gpu: Option<Gpu>,
+    /// For a GPU's memory.
+    flusher: Option<Flusher>,
+    has_unflushed: bool,
+    timeout: Duration,
     writes: bool,
     piece_bytes: u64,
     /// From a slot's place in the send buffer to its place in a receive buffer. It wraps.
@@ -97,7 +102,11 @@ fn open(setup: &Setup) -> Result<Box<dyn Transport>> {
         unsafe { channel.expect(None) }?;
     }
     let details = path.details().into_iter().chain([("operation", value_name(form))]);
+    let flusher = gpu.map(|_| Flusher::new(&channel.port)).transpose()?.flatten();
     Ok(Box::new(Rdma {
+        flusher,
+        has_unflushed: false,
+        timeout: ranks.timeout(),
         channel,
         regions: None,
         gpu: gpu.cloned(),
@@ -206,6 +215,7 @@ impl Transport for Rdma {
             }
             self.wait_until(|channel| channel.arrived > 0)?;
             self.channel.arrived -= 1;
+            self.has_unflushed = true;
         }
         Ok(())
     }
@@ -224,10 +234,16 @@ impl Transport for Rdma {
         self.wait_until(|channel| channel.sends_in_flight == 0)
     }
 
+    /// Every lap ends with one, before what it received is checked.
     fn await_signal(&mut self) -> Moved {
         self.wait_until(|channel| channel.signals_arrived > 0)?;
         self.channel.signals_arrived -= 1;
-        Ok(())
+        match (std::mem::take(&mut self.has_unflushed), &self.flusher, &self.regions) {
+            (true, Some(flusher), Some([_, incoming])) => {
+                self.blame(flusher.flush(incoming.start, self.timeout))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn hang_up(&mut self) {

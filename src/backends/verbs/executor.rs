@@ -1,13 +1,12 @@
-//! Executors `I` and `N`: a pinned thread for each NIC that initiates, and nothing for the rest.
+//! Executors `I` and `N`: a pinned thread for each NIC that initiates.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use super::queues::QueuePair;
-use super::region::Exposed;
 use super::traffic::{Progress, Traffic};
 use crate::backends::cpu::{GatedTeam, Team};
-use crate::backends::{Executor, Outcome, Poll, Shape};
+use crate::backends::{Executor, Failure, Outcome, Poll, Shape};
 use crate::error::{Error, Result};
 use crate::integrity::Content;
 use crate::report::Note;
@@ -18,6 +17,7 @@ pub(super) struct NicExecutor {
     work: Work,
     shapes: Vec<Shape>,
     released: Instant,
+    announced: Option<Instant>,
 }
 
 /// Shared with the thread, which holds the lock while it runs.
@@ -42,6 +42,7 @@ impl NicExecutor {
             work: Work(Arc::new(Mutex::new(Some((traffic, progress))))),
             shapes,
             released: Instant::now(),
+            announced: None,
         })
     }
 }
@@ -77,44 +78,37 @@ impl Executor for NicExecutor {
             return Ok(pending);
         }
         let work = lock(&self.work.0);
-        let flows = work.iter().flat_map(|(traffic, done)| traffic.flows.iter().zip(&done.times));
-        let seconds = |at: Option<Instant>| at.map_or(0.0, |at| (at - self.released).as_secs_f64());
-        let outcomes = flows.map(|(flow, times)| {
-            let [start, end] = times.map(seconds);
+        let flows = work.iter().flat_map(|(traffic, done)| traffic.flows.iter().zip(&done.flows));
+        let outcomes = flows.map(|(flow, done)| {
+            let seconds = |at: Instant| (at - self.released).as_secs_f64();
+            let [start, end] = done.times.map_or([0.0; 2], |times| times.map(seconds));
             Outcome { job: flow.job, start, end, ..Outcome::default() }
         });
         Ok(Poll::Done(outcomes.collect()))
     }
 
+    fn announce(&mut self) {
+        if let Some((traffic, progress)) = &mut *lock(&self.work.0) {
+            traffic.announce(progress);
+            self.announced = Some(Instant::now());
+        }
+    }
+
+    fn failures(&mut self) -> Result<Vec<Failure>> {
+        let Some((traffic, progress)) = &mut *lock(&self.work.0) else { return Ok(Vec::new()) };
+        self.announced.take().map_or(Ok(()), |since| traffic.confirm(progress, since))?;
+        Ok(std::mem::take(&mut traffic.failures))
+    }
+
+    fn retire(&mut self, jobs: &BTreeSet<usize>) {
+        if let Some((traffic, _)) = &mut *lock(&self.work.0) {
+            let failed = traffic.flows.iter_mut().filter(|flow| jobs.contains(&flow.job));
+            failed.for_each(|flow| flow.pairs.clear());
+        }
+    }
+
     fn notes(&self) -> Vec<Note> {
         let text = "the system refused to pin a NIC's thread, so it may have run on any CPU";
         (!self.gate.team.pinned).then(|| Note::new("unpinned", text)).into_iter().collect()
-    }
-}
-
-/// The ends whose NIC answers by itself. Queue pairs go before the buffers that they expose.
-#[derive(Default)]
-pub(super) struct PassiveEnds {
-    pub pairs: Vec<QueuePair>,
-    pub buffers: Vec<Arc<Exposed>>,
-}
-
-impl Executor for PassiveEnds {
-    fn shapes(&self) -> Vec<Shape> {
-        Vec::new()
-    }
-
-    fn prepare(&mut self, _: &[Content]) -> Result<()> {
-        Ok(())
-    }
-
-    fn arm(&mut self) -> Result<()> {
-        Ok(())
-    }
-
-    fn release(&mut self, _: Instant) {}
-
-    fn poll(&mut self) -> Result<Poll> {
-        Ok(Poll::Done(Vec::new()))
     }
 }

@@ -12,6 +12,7 @@ use super::queues::{Capacity, CompletionQueue, Operation, QueuePair, Request};
 use super::region::{Access, Region, Remote};
 use crate::backends::cpu::{Mapping, Pages};
 use crate::error::{Error, Result};
+use crate::plan::NicOptions;
 
 /// The queue pair, which is connected to itself, goes before the memory that it reads into.
 pub(crate) struct Flusher {
@@ -23,7 +24,14 @@ pub(crate) struct Flusher {
 }
 
 impl Flusher {
-    pub(crate) fn new(port: &Port) -> Result<Self> {
+    /// `None` for a port that is a full member of no partition, and so cannot reach itself.
+    pub(crate) fn new(port: &Port) -> Result<Option<Self>> {
+        let options =
+            NicOptions { pkey: None, nic_port: Some(port.number), ..port.options.clone() };
+        let port = &Port::open(&port.device.name, &options)?;
+        if !port.address.pkey.is_full() {
+            return Ok(None);
+        }
         let (completions, scratch) =
             (CompletionQueue::new(port, 2)?, Mapping::new(1, Pages::Ordinary)?);
         let pair = QueuePair::new(port, &completions, Capacity::default())?;
@@ -31,7 +39,8 @@ impl Flusher {
         let byte = (scratch.as_ptr() as u64, 1);
         // SAFETY: the mapping is kept for longer than the region.
         let region = unsafe { Region::register(port, byte, None, Access::OwnWrites) }?;
-        Ok(Self { pair, region, _scratch: scratch, completions, port: port.address.name.clone() })
+        let port = port.address.name.clone();
+        Ok(Some(Self { pair, region, _scratch: scratch, completions, port }))
     }
 
     /// `written` is a place in a region of this NIC that takes a peer's data.

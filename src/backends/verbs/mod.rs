@@ -1,12 +1,14 @@
 //! RDMA through libibverbs: reliable connections over InfiniBand and RoCE.
 
 mod abi;
+mod advice;
 mod channel;
 mod completion;
 mod device;
 mod executor;
 mod flush;
 mod gid;
+mod inbound;
 mod library;
 mod nic_context;
 mod pkey;
@@ -22,6 +24,7 @@ mod stream;
 mod traffic;
 
 pub(crate) use channel::Channel;
+pub(crate) use flush::Flusher;
 pub(crate) use port::Port;
 pub(crate) use probe::{probe, probe_memlock};
 pub(crate) use queues::Operation;

@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::End;
+use super::flush::Flusher;
 use super::port::Port;
 use super::queues::{Capacity, CompletionQueue, QueuePair};
 use super::region::{Access, Exposed};
@@ -17,6 +19,10 @@ pub(super) struct NicContext<'a> {
     pub nic: u32,
     pub port: Port,
     pub completions: Arc<CompletionQueue>,
+    /// For the receives of the ends that do not initiate.
+    pub arrivals: Arc<CompletionQueue>,
+    /// Only if data comes into a GPU.
+    pub flusher: Option<Flusher>,
     pub endpoints: Vec<QpEndpoint<'a>>,
 }
 
@@ -53,6 +59,10 @@ impl End<'_> {
         buffer.ok_or_else(|| Error::input("a NIC needs one source and one destination"))
     }
 
+    pub(super) fn is_on_gpu(&self) -> bool {
+        self.buffer().is_ok_and(|(_, location)| location.kind.is_on_gpu())
+    }
+
     fn access(&self) -> Access {
         match (self.initiates, self.holds_source) {
             (true, true) => Access::OwnReads,
@@ -78,13 +88,14 @@ impl<'a> NicContext<'a> {
         ends: &[&'a End<'a>],
         system: &System,
         options: &NicOptions,
+        timeout: Duration,
     ) -> Result<Self> {
         let listed = system.nics.get(nic as usize);
         let name = &listed.ok_or_else(|| Error::input(format!("there is no NIC {nic}")))?.name;
-        let port = Port::open(name, options)?;
+        let port = Port::open(name, options)?.within(timeout);
         let limits = &port.device.limits;
         let count = |end: &&End| u64::from(end.queue_pairs());
-        // Each pair needs an entry of the one completion queue.
+        // Each pair needs an entry of a completion queue.
         let most = limits.max_qp.min(limits.max_cqe).max(0) as u64;
         let pairs: u64 = ends.iter().map(count).sum();
         if pairs > most {
@@ -97,6 +108,10 @@ impl<'a> NicContext<'a> {
         let most_depth = DEPTH.min(limits.max_qp_wr.max(0) as u32).min(room).max(1);
         let entries = ends.iter().map(|end| end.queue_pairs() * end.depth(options, most_depth));
         let completions = CompletionQueue::new(&port, entries.sum())?;
+        let answering = ends.iter().filter(|end| !end.initiates).map(|end| end.queue_pairs());
+        let arrivals = CompletionQueue::new(&port, answering.sum())?;
+        let fills_gpu = ends.iter().any(|end| end.is_on_gpu() && !end.holds_source);
+        let flusher = fills_gpu.then(|| Flusher::new(&port)).transpose()?.flatten();
 
         // Transfers that share a buffer share its registration, and so lock its pages once.
         let mut exposed: HashMap<_, Arc<Exposed>> = HashMap::new();
@@ -108,13 +123,13 @@ impl<'a> NicContext<'a> {
             };
             let depth = end.depth(options, most_depth);
             let capacity = Capacity { sends: depth, ..Capacity::default() };
-            let pairs =
-                (0..end.queue_pairs()).map(|_| QueuePair::new(&port, &completions, capacity));
+            let queue = if end.initiates { &completions } else { &arrivals };
+            let pairs = (0..end.queue_pairs()).map(|_| QueuePair::new(&port, queue, capacity));
             Ok(QpEndpoint { end, pairs: pairs.collect::<Result<_>>()?, depth, buffer })
         };
         let endpoints =
             ends.iter().map(|end| endpoint(end).map_err(|e: Error| e.within(&end.job.transfer)));
         let endpoints = endpoints.collect::<Result<_>>()?;
-        Ok(Self { nic, port, completions, endpoints })
+        Ok(Self { nic, port, completions, arrivals, flusher, endpoints })
     }
 }

@@ -37,7 +37,7 @@ impl Pkey {
         self.value & !FULL_MEMBER
     }
 
-    fn is_full(self) -> bool {
+    pub(super) fn is_full(self) -> bool {
         self.value & FULL_MEMBER != 0
     }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::c_uint;
 use std::net::Ipv6Addr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
 use serde::{Deserialize, Serialize};
@@ -44,7 +44,7 @@ pub(crate) struct PortAddress {
     is_ethernet: bool,
     needs_global_route: bool,
     lid: u16,
-    gid: Gid,
+    pub(super) gid: Gid,
     pub(super) pkey: Pkey,
     ece: Option<Ece>,
     pub(super) mtu_bytes: u32,
@@ -61,6 +61,8 @@ pub(crate) struct Path {
     mtu_bytes: u32,
     /// An acknowledgement may take 4.096 µs times 2 to this power.
     pub(super) ack_timeout: u8,
+    /// After this, connecting is not tried again.
+    pub(super) connect_deadline: Instant,
     pub(super) from: PortAddress,
     pub(super) to: PortAddress,
 }
@@ -112,7 +114,8 @@ impl Port {
 
     pub(crate) fn path_to(&self, peer: &PortAddress) -> Result<Path> {
         let path = self.address.path_to(peer, self.number, &self.options)?;
-        Ok(Path { ack_timeout: self.ack_timeout, ..path })
+        let connect_deadline = Instant::now() + patience(self.ack_timeout.max(DEFAULT_ACK_TIMEOUT));
+        Ok(Path { ack_timeout: self.ack_timeout, connect_deadline, ..path })
     }
 }
 
@@ -150,6 +153,7 @@ impl PortAddress {
             route,
             mtu_bytes,
             ack_timeout: DEFAULT_ACK_TIMEOUT,
+            connect_deadline: Instant::now(),
             from: self.clone(),
             to: peer.clone(),
         })
@@ -167,9 +171,9 @@ impl Path {
         self.from.ece.filter(|_| self.from.ece == self.to.ece)
     }
 
-    /// How long a silent peer is tried.
-    pub(super) fn patience(&self) -> Duration {
-        patience(self.ack_timeout)
+    /// For a caller that connects many paths within one timeout.
+    pub(super) fn retried_until(self, connect_deadline: Instant) -> Self {
+        Self { connect_deadline, ..self }
     }
 
     /// An end of it, with the address that is used.
@@ -206,6 +210,7 @@ impl Path {
     }
 }
 
+/// How long a silent peer is tried.
 fn patience(ack_timeout: u8) -> Duration {
     Duration::from_nanos(4096 << ack_timeout) * (u32::from(RETRIES) + 1)
 }

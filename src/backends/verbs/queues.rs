@@ -194,7 +194,7 @@ impl QueuePair {
             Error::failed(format!("{} refused its own ECE options: {error}", path.from.name))
         })?;
         let enter = || self.enter(IBV_QPS_RTR, state, route | answering);
-        despite_timeouts(enter, path.patience()).map_err(|error| {
+        despite_timeouts(enter, path.connect_deadline).map_err(|error| {
             let (from, to) = (path.describe(&path.from), path.describe(&path.to));
             Error::failed(format!(
                 "{from} finds no way to {to}: {error}; check addresses and routes and that the \
@@ -268,13 +268,12 @@ impl QueuePair {
 
 fn despite_timeouts(
     call: impl Fn() -> std::io::Result<()>,
-    longest: Duration,
+    deadline: Instant,
 ) -> std::io::Result<()> {
-    let start = Instant::now();
     for tries in 1..CONNECT_TRIES {
         match call() {
             Err(error)
-                if error.raw_os_error() == Some(libc::ETIMEDOUT) && start.elapsed() < longest =>
+                if error.raw_os_error() == Some(libc::ETIMEDOUT) && Instant::now() < deadline =>
             {
                 std::thread::sleep(CONNECT_PAUSE * tries);
             }

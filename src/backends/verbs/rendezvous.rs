@@ -1,18 +1,20 @@
 //! The ranks set up their ends, tell each other of them, and connect them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::End;
-use super::executor::{NicExecutor, PassiveEnds};
+use super::executor::NicExecutor;
+use super::inbound::{Inbound, PassiveEnds, Target};
 use super::nic_context::{NicContext, QpEndpoint};
 use super::port::{Path, PortAddress};
 use super::region::Remote;
 use super::schedule::{DEFAULT_CHUNK_BYTES, Schedule, share};
 use super::traffic::{Flow, Lane, Traffic};
+use super::{End, advice};
 use crate::backends::transport::grace;
-use crate::backends::{Executor, Shape};
+use crate::backends::{Executor, Failure, Shape};
 use crate::error::{Error, Result};
 use crate::flag::NIC_CHUNK;
 use crate::plan::NicOptions;
@@ -42,7 +44,7 @@ struct Peer<'a> {
 type Peers<'a> = HashMap<(u32, usize, bool), Peer<'a>>;
 
 /// The executors of this rank's ends. All ranks call it together, even those without any, and
-/// either all succeed or all fail.
+/// either all succeed or all fail. An end that cannot be set up is among the executors' failures.
 pub(crate) fn executors(
     ends: &[End],
     system: &System,
@@ -53,12 +55,33 @@ pub(crate) fn executors(
     for end in ends {
         by_nic.entry(end.nic).or_default().push(end);
     }
-    let nic_contexts =
-        by_nic.iter().map(|(&nic, ends)| NicContext::new(nic, ends, system, options));
+    let mut passive = PassiveEnds::default();
+    let nic_contexts = by_nic.iter().filter_map(|(&nic, ends)| {
+        let made = NicContext::new(nic, ends, system, options, patience(ranks));
+        or_failure(made, ranks.name(ranks.rank()), ends, &mut passive.failures).transpose()
+    });
     let nic_contexts: Vec<_> = ranks.agree(nic_contexts.collect())?;
     let infos = ranks.all_to_all(infos(&nic_contexts, ranks.size()))?;
     // Agreeing also keeps any end from sending before its peer can receive.
-    ranks.agree(connect(nic_contexts, &peers(&infos), system, ranks))
+    ranks.agree(connect(nic_contexts, passive, &peers(&infos), system, ranks))
+}
+
+/// Giving up ahead of the engine lets the other transfers go on.
+fn patience(ranks: &Ranks) -> Duration {
+    ranks.timeout() - grace(ranks.timeout())
+}
+
+/// A fault costs only these ends, whereas bad input ends the test.
+fn or_failure<T>(
+    result: Result<T>,
+    place: String,
+    ends: &[&End],
+    failures: &mut Vec<Failure>,
+) -> Result<Option<T>> {
+    let Err(Error::Failed(why)) = result else { return result.map(Some) };
+    let reason = Some(format!("{place}: {why}"));
+    failures.extend(ends.iter().map(|end| Failure { job: end.job.index, reason: reason.clone() }));
+    Ok(None)
 }
 
 fn infos(nic_contexts: &[NicContext], ranks: u32) -> Vec<ConnectionInfo> {
@@ -93,53 +116,65 @@ fn peers(infos: &[ConnectionInfo]) -> Peers<'_> {
 
 fn connect(
     nic_contexts: Vec<NicContext>,
+    mut passive: PassiveEnds,
     peers: &Peers,
     system: &System,
     ranks: &Ranks,
 ) -> Result<Vec<Box<dyn Executor>>> {
-    let (mut executors, mut passive) = (Vec::<Box<dyn Executor>>::new(), PassiveEnds::default());
-    // Giving up ahead of the engine lets the error name the transfer that is stuck.
-    let stall_timeout = ranks.timeout() - grace(ranks.timeout());
-    for NicContext { nic, port, completions, endpoints } in nic_contexts {
-        let mut traffic =
-            Traffic { lanes: Vec::new(), flows: Vec::new(), completions, stall_timeout };
+    let (mut executors, mut cpus, timeout) =
+        (Vec::<Box<dyn Executor>>::new(), Vec::new(), patience(ranks));
+    let deadline = Instant::now() + timeout / 2;
+    passive
+        .notes
+        .extend(nic_contexts.iter().find_map(|context| advice::of_job_settings(&context.port)));
+    let mut near_gpus = nic_contexts
+        .iter()
+        .filter(|context| context.endpoints.iter().any(|one| one.end.is_on_gpu()));
+    passive.notes.extend(near_gpus.find_map(|context| advice::of_data_direct(context.port.device)));
+    for NicContext { nic, port, completions, arrivals, flusher, endpoints } in nic_contexts {
+        let here = format!("{} on {}", ranks.name(ranks.rank()), port.address.name);
+        let (lanes, flows, failures, ends, on_gpus) = Default::default();
+        let mut traffic = Traffic { lanes, flows, completions, timeout, failures };
+        let mut inbound = Inbound { ends, on_gpus, flusher, arrivals, port: here.clone(), timeout };
         let mut shapes = Vec::new();
         for endpoint in endpoints {
-            let end = endpoint.end;
+            let (end, job) = (endpoint.end, endpoint.end.job.index);
             let peer = peers.get(&(end.peer_rank, end.job.number, !end.initiates));
-            let peer =
-                peer.filter(|peer| peer.pairs.len() == endpoint.pairs.len()).ok_or_else(|| {
-                    Error::failed(format!(
-                        "{} has no matching end of {}",
-                        end.peer_name, end.job.transfer
-                    ))
-                })?;
-            let here = format!("{} on {}", ranks.name(ranks.rank()), port.address.name);
-            let there = format!("{} on {}", end.peer_name, peer.port.name);
-            let name = name_of(end, here, there);
+            let Some(peer) = peer.filter(|peer| peer.pairs.len() == endpoint.pairs.len()) else {
+                passive.failures.push(Failure { job, reason: None });
+                continue;
+            };
+            let name = name_of(end, &here, &format!("{} on {}", end.peer_name, peer.port.name));
             let link = || {
-                let path = port.path_to(peer.port)?;
+                let path = port.path_to(peer.port)?.retried_until(deadline);
                 let mut pairs = endpoint.pairs.iter().zip(peer.pairs);
                 pairs.try_for_each(|(pair, &number)| pair.connect(&path, number))?;
                 Ok((chunk_bytes(&endpoint, &path, &port.options)?, path))
             };
-            let (chunk_bytes, path) = link().map_err(|error: Error| error.within(&name))?;
+            let linked = or_failure(link(), name.clone(), &[end], &mut passive.failures);
+            let Some((chunk_bytes, path)) = linked.map_err(|error| error.within(&name))? else {
+                continue;
+            };
+            if end.is_on_gpu() && !end.holds_source {
+                inbound.on_gpus.insert(job, endpoint.buffer.clone());
+            }
             if end.initiates {
                 shapes.push(shape(&endpoint, &path, chunk_bytes));
                 add_flow(&mut traffic, endpoint, name, &path, peer.buffer, chunk_bytes);
             } else {
-                passive.pairs.extend(endpoint.pairs);
-                passive.buffers.push(endpoint.buffer);
+                let QpEndpoint { pairs, buffer: _buffer, .. } = endpoint;
+                inbound.ends.insert(job, Target { pairs, _buffer, is_written: !end.holds_source });
             }
         }
         if !shapes.is_empty() {
             let cpu = polling_cpu(nic, system, ranks);
+            cpus.push(cpu);
             executors.push(Box::new(NicExecutor::new(traffic, shapes, cpu)?));
         }
+        passive.nics.push(inbound);
     }
-    if !passive.pairs.is_empty() {
-        executors.push(Box::new(passive));
-    }
+    passive.notes.extend(advice::of_shared_cpus(&cpus));
+    executors.push(Box::new(passive));
     Ok(executors)
 }
 
@@ -147,7 +182,7 @@ fn operation(end: &End) -> &'static str {
     if end.initiates == end.holds_source { "write" } else { "read" }
 }
 
-fn name_of(end: &End, here: String, there: String) -> String {
+fn name_of(end: &End, here: &str, there: &str) -> String {
     let (initiator, target) = if end.initiates { (here, there) } else { (there, here) };
     let way = if end.initiates == end.holds_source { "to" } else { "from" };
     format!("the RDMA {} by {initiator} {way} {target}", operation(end))
@@ -188,9 +223,13 @@ fn add_flow(
 ) {
     let QpEndpoint { end, pairs, depth, buffer } = endpoint;
     let (job, flow, count) = (end.job, traffic.flows.len(), pairs.len() as u32);
-    traffic.lanes.extend((0..).zip(pairs).map(|(index, pair)| {
-        let (share, passes) = (share(&job.payload, index, count), job.transfer.tuning.passes());
-        Lane { pair, flow, schedule: Schedule::new(share, chunk_bytes, passes, depth) }
+    traffic.lanes.extend((0..count).map(|pair| {
+        let (share, passes) = (share(&job.payload, pair, count), job.transfer.tuning.passes());
+        Lane {
+            flow,
+            pair: pair as usize,
+            schedule: Schedule::new(share, chunk_bytes, passes, depth),
+        }
     }));
     let writes = end.holds_source;
     let (bytes, mtu_bytes) = (job.transfer.bytes, path.mtu_bytes());
@@ -199,6 +238,7 @@ fn add_flow(
         name,
         bytes,
         mtu_bytes,
+        pairs,
         buffer,
         writes,
         peer_buffer: peer,

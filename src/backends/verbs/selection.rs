@@ -32,6 +32,7 @@ impl NicOptions {
                 matching.for_each(|(_, kept)| *kept = keeps);
             }
         }
+        system.nics_were_named = !self.nics.is_empty();
         if kept.contains(&false) {
             if !kept.contains(&true) {
                 return Err(refuse("leaves no NIC".into()));

@@ -80,7 +80,7 @@ impl WriteStream {
     ) -> Result<Self> {
         let port = Port::open(nic, options)?;
         let buffer = Exposed::new(&port, memory, bytes, gpu, Access::PeerWrites)?;
-        let flusher = gpu.map(|_| Flusher::new(&port)).transpose()?;
+        let flusher = gpu.map(|_| Flusher::new(&port)).transpose()?.flatten();
         Ok(Self { connection: None, flusher, buffer, bytes, port })
     }
 

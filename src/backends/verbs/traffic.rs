@@ -9,20 +9,23 @@ use super::completion::Completion;
 use super::queues::{CompletionQueue, Operation, QueuePair, Request};
 use super::region::{Exposed, Remote};
 use super::schedule::Schedule;
+use crate::backends::Failure;
 use crate::error::{Error, Result};
-use crate::flag::TIMEOUT_ASIDE;
+use crate::flag::{TIMEOUT_ADVICE, TIMEOUT_ASIDE};
 use crate::units::{format_seconds, format_size};
 
-/// Empty polls between looks at the clock, at which other threads get a turn on this CPU.
-const POLLS_PER_CLOCK_READ: u32 = 256;
+/// Polls between turns that other threads get on this CPU, and between a busy NIC's looks at the clock.
+const POLLS_PER_TURN: u32 = 256;
 
-/// The initiating end of a transfer.
+/// The initiating end of a transfer. Its queue pairs go before the buffer that their requests name.
 pub(super) struct Flow {
     pub job: usize,
     /// Names the operation and both ends.
     pub name: String,
     pub bytes: u64,
     pub mtu_bytes: u32,
+    /// Empty once it has failed.
+    pub pairs: Vec<QueuePair>,
     pub buffer: Arc<Exposed>,
     pub writes: bool,
     pub peer_buffer: Remote,
@@ -30,18 +33,19 @@ pub(super) struct Flow {
 
 /// One queue pair of a flow.
 pub(super) struct Lane {
-    pub pair: QueuePair,
     pub flow: usize,
+    pub pair: usize,
     pub schedule: Schedule,
 }
 
-/// Queue pairs go before the buffers that their requests name.
 pub(super) struct Traffic {
     pub lanes: Vec<Lane>,
     pub flows: Vec<Flow>,
     pub completions: Arc<CompletionQueue>,
-    /// The longest wait for a completion.
-    pub stall_timeout: Duration,
+    /// The longest that a flow may take.
+    pub timeout: Duration,
+    /// Those that the engine has not heard of.
+    pub failures: Vec<Failure>,
 }
 
 /// The state of one iteration, made ahead of its release.
@@ -50,44 +54,56 @@ pub(super) struct Progress {
     /// The lanes with a batch to post and room for it, which take turns.
     ready: VecDeque<usize>,
     unfinished_lanes: usize,
-    /// For each flow: when its first request left, and when its last lane finished.
-    pub times: Vec<[Option<Instant>; 2]>,
+    pub flows: Vec<FlowProgress>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct FlowProgress {
+    /// When its first request left, and when its last lane finished.
+    pub times: Option<[Instant; 2]>,
+    unfinished_lanes: usize,
+    has_moved: bool,
 }
 
 impl Traffic {
+    fn live_lanes(&self) -> impl Iterator<Item = (usize, &Lane)> {
+        self.lanes.iter().enumerate().filter(|(_, lane)| !self.flows[lane.flow].pairs.is_empty())
+    }
+
     pub(super) fn fresh_progress(&self) -> Progress {
+        let ready: VecDeque<_> = self.live_lanes().map(|(index, _)| index).collect();
+        let fresh = |flow: &Flow| FlowProgress {
+            unfinished_lanes: flow.pairs.len(),
+            ..FlowProgress::default()
+        };
         Progress {
             schedules: self.lanes.iter().map(|lane| lane.schedule.clone()).collect(),
-            ready: (0..self.lanes.len()).collect(),
-            unfinished_lanes: self.lanes.len(),
-            times: vec![[None; 2]; self.flows.len()],
+            unfinished_lanes: ready.len(),
+            flows: self.flows.iter().map(fresh).collect(),
+            ready,
         }
     }
 
-    /// After an error, requests may be in flight until the traffic is dropped.
-    pub(super) fn run(&self, progress: &mut Progress, cancelled: &AtomicBool) -> Result<()> {
-        let (mut buffer, mut empty_polls, mut idle_since) = (Completion::buffer(), 0u32, None);
+    /// A flow that fails is retired, and the others go on. After an error, requests may be in flight
+    /// until the traffic is dropped.
+    pub(super) fn run(&mut self, progress: &mut Progress, cancelled: &AtomicBool) -> Result<()> {
+        let (start, mut buffer, mut polls) = (Instant::now(), Completion::buffer(), 0u32);
         while progress.unfinished_lanes > 0 {
             if cancelled.load(Ordering::Relaxed) {
                 return Err(Error::Interrupted);
             }
             let next = progress.ready.pop_front();
             if let Some(lane) = next {
-                self.post_batch(lane, progress)?;
+                self.post_batch(lane, progress);
             }
             let completed = self.completions.poll(&mut buffer)?;
-            for completion in completed {
-                self.retire(completion, progress)?;
-            }
-            if next.is_some() || !completed.is_empty() {
-                (empty_polls, idle_since) = (0, None);
-                continue;
-            }
-            empty_polls = empty_polls.wrapping_add(1);
-            if empty_polls.is_multiple_of(POLLS_PER_CLOCK_READ) {
-                if idle_since.get_or_insert_with(Instant::now).elapsed() > self.stall_timeout {
-                    return Err(self.stalled(progress));
-                }
+            completed.iter().for_each(|completion| self.complete(completion, progress));
+            polls = polls.wrapping_add(1);
+            let (is_idle, is_turn) =
+                (next.is_none() && completed.is_empty(), polls.is_multiple_of(POLLS_PER_TURN));
+            if (is_idle || is_turn) && start.elapsed() > self.timeout {
+                self.give_up(progress);
+            } else if is_idle && is_turn {
                 std::thread::yield_now();
             }
         }
@@ -95,10 +111,11 @@ impl Traffic {
     }
 
     /// A request's id is its lane, and below that the requests which its completion stands for.
-    fn post_batch(&self, index: usize, progress: &mut Progress) -> Result<()> {
+    fn post_batch(&mut self, index: usize, progress: &mut Progress) {
         let (lane, schedule) = (&self.lanes[index], &mut progress.schedules[index]);
         let (flow, count) = (&self.flows[lane.flow], schedule.postable());
-        progress.times[lane.flow][0].get_or_insert_with(Instant::now);
+        let Some(pair) = flow.pairs.get(lane.pair) else { return };
+        progress.flows[lane.flow].times.get_or_insert_with(|| [Instant::now(); 2]);
         let requests = (1..=count).map(|number| {
             let (offset, length) = schedule.take();
             let there = flow.peer_buffer.plus(offset);
@@ -116,44 +133,97 @@ impl Traffic {
         });
         // SAFETY: the flow keeps its buffer registered for longer than the pair lives, and the
         // engine leaves the buffer alone until the iteration has ended.
-        unsafe { lane.pair.post(requests) }.map_err(|error| error.within(&flow.name))?;
-        if schedule.postable() > 0 {
-            progress.ready.push_back(index);
+        match unsafe { pair.post(requests) } {
+            Err(error) => self.fail(lane.flow, format!("failed: {error}"), progress),
+            Ok(()) if schedule.postable() > 0 => progress.ready.push_back(index),
+            Ok(()) => {}
         }
-        Ok(())
     }
 
-    fn retire(&self, completion: &Completion, progress: &mut Progress) -> Result<()> {
+    /// Those of an announcement stand for no request.
+    fn complete(&mut self, completion: &Completion, progress: &mut Progress) {
         let (index, count) = ((completion.id() >> 32) as usize, completion.id() as u32);
         let flow = self.lanes[index].flow;
-        if let Some(why) = completion.verdict().failure() {
-            let Flow { name, bytes, .. } = &self.flows[flow];
-            let size = format_size(*bytes);
-            return Err(Error::failed(format!("{name} failed: at {size}, {why}")));
+        if self.flows[flow].pairs.is_empty() {
+            return;
         }
-        let schedule = &mut progress.schedules[index];
+        if let Some(why) = completion.verdict().failure() {
+            let size = format_size(self.flows[flow].bytes);
+            return self.fail(flow, format!("failed: at {size}, {why}"), progress);
+        }
+        let (schedule, own) = (&mut progress.schedules[index], &mut progress.flows[flow]);
         let was_waiting = schedule.postable() == 0;
         schedule.complete(count.into());
+        own.has_moved = true;
         if schedule.is_done() {
-            progress.times[flow][1] = Some(Instant::now());
+            own.times = own.times.map(|[start, _]| [start, Instant::now()]);
+            own.unfinished_lanes -= 1;
             progress.unfinished_lanes -= 1;
         } else if was_waiting && schedule.postable() > 0 {
             progress.ready.push_back(index);
         }
+    }
+
+    /// Ends each queue pair's writes with one that the other end sees complete.
+    pub(super) fn announce(&mut self, progress: &mut Progress) {
+        for index in 0..self.lanes.len() {
+            let Lane { flow: at, pair, .. } = self.lanes[index];
+            let flow = &self.flows[at];
+            let Some(pair) = flow.pairs.get(pair).filter(|_| flow.writes) else { continue };
+            let (id, local) = ((index as u64) << 32, flow.buffer.region.local(0, 0));
+            let operation = Operation::AnnouncedWrite(flow.peer_buffer, 0);
+            let request = Request { id, operation, local, signalled: true, inline: false };
+            progress.flows[at].unfinished_lanes += 1;
+            progress.unfinished_lanes += 1;
+            // SAFETY: it names no bytes.
+            if let Err(error) = unsafe { pair.post(std::iter::once(request)) } {
+                self.fail(at, format!("failed: {error}"), progress);
+            }
+        }
+    }
+
+    /// Waits until the announcements, which were posted at `since`, are through.
+    pub(super) fn confirm(&mut self, progress: &mut Progress, since: Instant) -> Result<()> {
+        let mut buffer = Completion::buffer();
+        while progress.unfinished_lanes > 0 {
+            let is_late = since.elapsed() > self.timeout;
+            match self.completions.poll(&mut buffer)? {
+                [] if is_late => self.give_up(progress),
+                [] => crate::interrupt::check().map(|()| std::thread::yield_now())?,
+                completed => completed.iter().for_each(|one| self.complete(one, progress)),
+            }
+        }
         Ok(())
     }
 
-    fn stalled(&self, progress: &Progress) -> Error {
-        let stuck = self.lanes.iter().zip(&progress.schedules).find(|(_, s)| !s.is_done());
-        let flow = &self.flows[stuck.map_or(0, |(lane, _)| lane.flow)];
-        Error::failed(stall_text(&flow.name, flow.bytes, flow.mtu_bytes, self.stall_timeout))
+    /// Destroying its queue pairs makes the NIC let go of the flow's buffers.
+    #[cold]
+    fn fail(&mut self, index: usize, how: String, progress: &mut Progress) {
+        let flow = &mut self.flows[index];
+        flow.pairs.clear();
+        self.failures.push(Failure { job: flow.job, reason: Some(format!("{} {how}", flow.name)) });
+        progress.unfinished_lanes -= std::mem::take(&mut progress.flows[index]).unfinished_lanes;
+    }
+
+    #[cold]
+    fn give_up(&mut self, progress: &mut Progress) {
+        let time = format_seconds(self.timeout.as_secs_f64());
+        for index in 0..self.flows.len() {
+            let how = match &progress.flows[index] {
+                FlowProgress { unfinished_lanes: 0, .. } => continue,
+                FlowProgress { has_moved: true, .. } => {
+                    format!("did not end within {time}{TIMEOUT_ADVICE}")
+                }
+                _ => stall_text(self.flows[index].bytes, self.flows[index].mtu_bytes, &time),
+            };
+            self.fail(index, how, progress);
+        }
     }
 }
 
-fn stall_text(name: &str, bytes: u64, mtu_bytes: u32, waited: Duration) -> String {
-    let (size, time) = (format_size(bytes), format_seconds(waited.as_secs_f64()));
-    let text =
-        format!("{name} stalled at {size}: no request completed within {time}{TIMEOUT_ASIDE}");
+fn stall_text(bytes: u64, mtu_bytes: u32, time: &str) -> String {
+    let size = format_size(bytes);
+    let text = format!("stalled at {size}: no request completed within {time}{TIMEOUT_ASIDE}");
     if bytes < mtu_bytes.into() {
         return text;
     }
@@ -168,7 +238,7 @@ mod tests {
 
     #[test]
     fn a_stall_names_its_size_and_the_mtu_that_it_fills() {
-        let text = |bytes| stall_text("it", bytes, 4096, Duration::from_secs(1));
+        let text = |bytes| stall_text(bytes, 4096, "1 s");
         assert!(text(8192).contains("stalled at 8 KiB") && text(8192).contains("MTU, 4096"));
         assert!(!text(64).contains("MTU"));
     }

@@ -43,7 +43,10 @@ impl<Options: Args> Networked<Options> {
         system.survey = None;
         self.nics.filter(&mut system)?;
         common.output.protect(path, &system.host)?;
-        let systems = vec![system; common.ranks.expected(1)?.unwrap_or(1) as usize];
+        let mut systems = vec![system; common.ranks.expected(1)?.unwrap_or(1) as usize];
+        for (rank, system) in systems.iter_mut().enumerate().skip(1) {
+            system.host += &format!("-{rank}");
+        }
         let report = plan_offline(&request, &preset, &systems)?;
         let elapsed_seconds = started.elapsed().as_secs_f64();
         common.output.deliver(&Report { arguments: command_line(), elapsed_seconds, ..report })

@@ -23,8 +23,27 @@ fn sentence(report: &Report, noun: &str, spread: Spread) -> String {
     format!("Over {over}: lowest {lowest} ({low}), mean {mean}, highest {highest} ({high})")
 }
 
-/// The spread of a test's ranks and, if they have several each, of its transfers.
+/// The transfers that failed or were too slow, if the test's own reason cannot tell of them all.
+fn shortfalls(test: &Test) -> Vec<String> {
+    let reasons = || test.transfers.iter().filter_map(|one| Some((one, one.reason.as_ref()?)));
+    if reasons().all(|(_, reason)| test.reason.as_ref() == Some(reason)) {
+        return Vec::new();
+    }
+    let told = reasons().take(NAMED).map(|(one, reason)| match one.has_failed() {
+        true => format!("FAILED {}: {reason}", one.spec),
+        false => format!("SLOW {reason}"),
+    });
+    let rest: Vec<_> = reasons().skip(NAMED).map(|(one, _)| &*one.spec).collect();
+    let rest = (!rest.is_empty()).then(|| format!("Likewise: {}", rest.join(" ")));
+    told.chain(rest).flat_map(|text| paragraph(2, &text)).collect()
+}
+
 pub(in crate::render) fn of_test(report: &Report, test: &Test) -> Vec<String> {
+    [spreads(report, test), shortfalls(test)].concat()
+}
+
+/// The spread of a test's ranks and, if they have several each, of its transfers.
+fn spreads(report: &Report, test: &Test) -> Vec<String> {
     let Some(over) = &test.over_ranks else { return Vec::new() };
     let ranks = over.rank_gb_per_s.filter(|spread| spread.count > 1);
     let transfers = over.transfer_gb_per_s.filter(|all| all.count > ranks.map_or(1, |r| r.count));
@@ -74,7 +93,7 @@ pub(in crate::render) fn of_table(report: &Report, table: &Table, tests: &[&Test
                 cells.len() - NAMED
             ));
         }
-    } else {
+    } else if !tests.is_empty() {
         let transfers = tests.iter().flat_map(|test| &test.transfers);
         let mut rated: Vec<_> = transfers.filter_map(|one| Some((one.gb_per_s?, one))).collect();
         rated.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -87,13 +106,14 @@ pub(in crate::render) fn of_table(report: &Report, table: &Table, tests: &[&Test
         lines.extend(grid.lines().into_iter().filter(|line| !line.is_empty()));
     }
     if let [test] = tests {
-        lines.extend(of_test(report, test));
+        lines.extend(spreads(report, test));
         lines.extend(test.aggregate_gb_per_s.map(|total| {
             let [bytes, bits] = [total, 8.0 * total].map(Some).map(rate);
             let bits = if cluster.replicated { String::new() } else { format!(" ({bits} Gb/s)") };
             format!("  Total of all ranks by the wall clock: {bytes} GB/s{bits}")
         }));
     }
+    lines.extend(tests.iter().flat_map(|test| shortfalls(test)));
     lines
 }
 

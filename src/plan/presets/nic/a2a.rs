@@ -11,16 +11,16 @@ use crate::report::TableKind;
 use crate::system::System;
 use crate::units::SizeRange;
 
-/// Every NIC sends to every NIC of the other ranks, all at once
+/// Every NIC sends to every NIC of the other hosts, all at once
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(after_help = "Examples:
-  mpirun -np 16 busmark preset nic-a2a
-  srun busmark preset nic-a2a --planes 8 --plane-stride 8      (8 rails that do not meet)")]
+  mpirun --map-by ppr:1:node --bind-to none busmark preset nic-a2a
+  srun --ntasks-per-node 1 --exclusive busmark preset nic-a2a --same-rail      (rails that do not meet)")]
 pub(crate) struct Options {
     #[command(flatten)]
     pub rdma: Rdma,
 
-    /// NICs of the same rank also send to one another
+    /// NICs of the same host also send to one another
     #[arg(long)]
     pub include_local: bool,
 
@@ -64,21 +64,29 @@ pub(crate) fn plan(
     sizes: SizeRange,
     options: &Options,
 ) -> Result<RankPlan> {
-    let mut fabric = Fabric::new("nic-a2a", systems, rank, options.rdma)?;
-    let (all, per_rank) = (Vec::from_iter(0..fabric.ports.len()), fabric.per_rank);
+    let same_rail = options.rdma.same_rail;
+    refuse_idle(
+        &[("--include-local", options.include_local && same_rail)],
+        "a host's NICs are on different rails",
+    )?;
+    // Each NIC has so many partners that one pair to each fills it.
+    let rdma = Rdma { queue_pairs: options.rdma.queue_pairs.or(Some(1)), ..options.rdma };
+    let mut fabric = Fabric::new("nic-a2a", systems, rank, rdma)?;
+    let (all, (_, rails)) = (Vec::from_iter(0..fabric.ports.len()), fabric.extent());
     let mut groups = Vec::new();
     for plane in cut(&all, "plane", options.planes, options.plane_stride)? {
         groups.extend(cut(&plane, "group", options.groups, options.group_stride)?);
     }
     let is_wanted = |&(from, to): &(usize, usize)| {
-        if options.include_local { from != to } else { from / per_rank != to / per_rank }
+        let is_apart = if options.include_local { from != to } else { from / rails != to / rails };
+        is_apart && (!same_rail || from % rails == to % rails)
     };
     for bytes in sizes.doublings() {
-        let table = fabric.table("NICs all to all", bytes, Some(TableKind::AllToAll));
+        let tables = fabric.tables("NICs all to all", bytes, Some(TableKind::AllToAll));
         let pairs = groups.iter().flat_map(|group| {
             group.iter().flat_map(move |&from| group.iter().map(move |&to| (from, to)))
         });
-        fabric.add_test(table, None, pairs.filter(is_wanted), bytes)?;
+        fabric.add_test(tables, None, pairs.filter(is_wanted), bytes)?;
     }
     fabric.finish("no group has NICs of two ranks; start more ranks, or give --include-local")
 }

@@ -2,20 +2,21 @@
 
 pub(crate) mod a2a;
 pub(crate) mod p2p;
+mod rails;
 pub(crate) mod rings;
 #[cfg(test)]
 pub(crate) mod tests;
 
 use clap::value_parser;
 
+use self::rails::Rails;
 use super::{MAX_TESTS, Plan, cell, refuse_idle};
 use crate::error::{Error, Result};
 use crate::plan::language::{MAX_TEST_TRANSFERS, MAX_THREADS};
 use crate::plan::{
     ExecutorId, ExecutorKind, Location, MemoryKind, RankPlan, RankTest, Test, Transfer,
-    require_alike,
 };
-use crate::report::{Cell, Place, TableKind};
+use crate::report::{Cell, Note, Place, TableKind};
 use crate::system::System;
 use crate::units::{SizeRange, format_size};
 
@@ -29,7 +30,7 @@ const MEMORY_LETTERS: &str = "GFUCBDKH";
 // How data crosses between two NICs. A doc comment here would become the preset's description.
 #[derive(clap::Args, Clone, Copy, Debug, Default)]
 pub(crate) struct Rdma {
-    /// Queue pairs for each transfer [default: 1]
+    /// Queue pairs for each transfer [default: 1 in nic-a2a, else one for each MiB, up to 4]
     #[arg(long, value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MAX_THREADS)))]
     pub queue_pairs: Option<u32>,
@@ -46,6 +47,19 @@ pub(crate) struct Rdma {
     /// The receiver fetches the data by RDMA read, rather than the sender writing it
     #[arg(long)]
     pub remote_read: bool,
+
+    /// A NIC sends only to those of its own rail, as it always does in nic-rings
+    #[arg(long)]
+    pub same_rail: bool,
+
+    /// Exit with 1 if a transfer is slower than this
+    #[arg(long, value_name = "GB/S", value_parser = parse_floor)]
+    pub floor: Option<f64>,
+}
+
+fn parse_floor(text: &str) -> Result<f64, String> {
+    let floor = text.parse().ok().filter(|floor: &f64| floor.is_finite() && *floor > 0.0);
+    floor.ok_or("give a rate above 0 in GB/s, such as 45".into())
 }
 
 fn parse_memory(text: &str) -> Result<MemoryKind, String> {
@@ -63,19 +77,25 @@ struct Port {
     destination: Location,
 }
 
-/// The active NICs of all ranks, and one rank's part while it is planned.
+/// The NICs of all ranks, and one rank's part while it is planned.
 struct Fabric<'a> {
     systems: &'a [System],
     rank: u32,
     rdma: Rdma,
-    /// Rank by rank.
-    ports: Vec<Port>,
-    per_rank: usize,
+    rails: Rails,
+    /// As [`Rails::grid`].
+    ports: Vec<Option<Port>>,
+    /// How many transfers go from a port to itself.
+    looped: usize,
     part: RankPlan,
 }
 
-fn active_nics(system: &System) -> impl Iterator<Item = u32> {
-    (0..).zip(&system.nics).filter(|(_, nic)| nic.is_active()).map(|(index, _)| index)
+/// Where a test's figures go.
+#[derive(Clone, Copy)]
+struct Tables {
+    first: usize,
+    /// Only if the first is by sender.
+    by_receiver: Option<usize>,
 }
 
 /// The index of the memory of this kind that is nearest to a NIC.
@@ -100,9 +120,8 @@ fn nearest_memory(system: &System, nic: u32, kind: MemoryKind) -> u32 {
 
 impl<'a> Fabric<'a> {
     fn new(preset: &str, systems: &'a [System], rank: u32, rdma: Rdma) -> Result<Self> {
-        require_alike(systems, "active NICs", |system| active_nics(system).count())?;
-        let per_rank = active_nics(&systems[0]).count();
-        if per_rank == 0 {
+        let rails = Rails::of(systems);
+        if rails.names.is_empty() {
             let found = match systems[0].nics.len() {
                 0 => "there is none".into(),
                 count => format!("none of the {count} has an active port"),
@@ -116,70 +135,98 @@ impl<'a> Fabric<'a> {
         let usual = if has_gpus { MemoryKind::Device } else { MemoryKind::Pinned };
         let from = rdma.memory.unwrap_or(usual);
         let kinds = [from, rdma.destination_memory.unwrap_or(from)];
-        let ports = (0..).zip(systems).flat_map(|(rank, system)| {
-            active_nics(system).map(move |nic| {
-                let at = |kind| Location { rank, kind, index: nearest_memory(system, nic, kind) };
-                let [source, destination] = kinds.map(at);
-                Port { rank, nic, source, destination }
-            })
-        });
-        Ok(Self {
-            systems,
-            rank,
-            rdma,
-            ports: ports.collect(),
-            per_rank,
-            part: RankPlan::default(),
-        })
+        let port = |(rank, nic)| {
+            let at = |kind| Location {
+                rank,
+                kind,
+                index: nearest_memory(&systems[rank as usize], nic, kind),
+            };
+            let [source, destination] = kinds.map(at);
+            Port { rank, nic, source, destination }
+        };
+        let ports = rails.grid.iter().map(|place| place.map(port)).collect();
+        let part = RankPlan { floor_gb_per_s: rdma.floor, ..RankPlan::default() };
+        Ok(Self { systems, rank, rdma, rails, ports, looped: 0, part })
     }
 
-    /// Starts a table: of pairs if `pairs` names its kind and they are few, or else of senders.
-    fn table(&mut self, name: &str, bytes: u64, pairs: Option<TableKind>) -> usize {
-        let Port { source, destination, .. } = self.ports[0];
+    /// The rows of the grid of ports, and its rails.
+    fn extent(&self) -> (usize, usize) {
+        (self.rails.rows.len(), self.rails.names.len())
+    }
+
+    /// Starts a table of pairs if `pairs` names its kind and they are few, or else one of senders and
+    /// one of receivers.
+    fn tables(&mut self, name: &str, bytes: u64, pairs: Option<TableKind>) -> Tables {
         let verb = if self.rdma.remote_read { "read" } else { "write" };
-        let (from, to, size) =
-            (source.kind.letter(), destination.kind.letter(), format_size(bytes));
-        let mut title = format!("{name}, RDMA {verb} from memory {from} to {to}, {size}");
+        let kinds = |port: &Port| [port.source, port.destination].map(|at| at.kind.letter());
+        let [from, to] = self.ports.iter().flatten().next().map(kinds).unwrap_or_default();
+        let mut title =
+            format!("{name}, RDMA {verb} from memory {from} to {to}, {}", format_size(bytes));
+        let layout = &mut self.part.layout;
         if let Some(kind) = pairs.filter(|_| self.ports.len() <= MAX_MATRIX_NICS) {
-            let label = |port: &Port| format!("R{}I{}", port.rank, port.nic);
+            let label = |port: &Option<Port>| {
+                port.map_or("missing".into(), |port| format!("R{}I{}", port.rank, port.nic))
+            };
             let labels: Vec<_> = self.ports.iter().map(label).collect();
-            return self.part.layout.table(kind, title, "from \\ to", labels.clone(), labels);
+            let first = layout.table(kind, title, "from \\ to", labels.clone(), labels);
+            return Tables { first, by_receiver: None };
         }
         title.extend(pairs.map(|_| ", the mean of each NIC's pairs"));
-        let row = |(rank, system): (u32, &System)| format!("rank {rank}, {}", system.host);
-        let rows = (0..).zip(self.systems).map(row).collect();
-        let column = |port: &Port| self.systems[0].nics[port.nic as usize].name.clone();
-        let columns = self.ports[..self.per_rank].iter().map(column).collect();
-        self.part.layout.table(TableKind::Rows, title, "sender", rows, columns)
+        let row = |ranks: &Vec<u32>| {
+            let host = &self.systems[ranks[0] as usize].host;
+            if let [rank] = ranks[..] { format!("rank {rank}, {host}") } else { host.clone() }
+        };
+        let (rows, columns) = (Vec::from_iter(self.rails.rows.iter().map(row)), &self.rails.names);
+        let mut add = |title, corner| {
+            layout.table(TableKind::Rows, title, corner, rows.clone(), columns.clone())
+        };
+        let first = add(title.clone(), "sender");
+        Tables { first, by_receiver: Some(add(title + ", by receiver", "receiver")) }
     }
 
-    /// Adds a test of these pairs of indexes into `ports`. Only this rank's are expanded.
+    /// Adds a test of these pairs of indexes into `ports`, less those with a port that is missing.
+    /// Only this rank's are expanded.
     fn add_test(
         &mut self,
-        table: usize,
+        Tables { first, by_receiver }: Tables,
         round: Option<usize>,
         pairs: impl Iterator<Item = (usize, usize)>,
         bytes: u64,
     ) -> Result<()> {
+        let ((_, rails), systems) = (self.extent(), self.systems);
         let RankPlan { rank_tests, layout: Plan { tables, .. }, .. } = &mut self.part;
-        let table = &mut tables[table];
         let round = round.map(|round| format!("; round {round}")).unwrap_or_default();
-        let (name, place) = (table.title.clone() + &round, Some(Place::new(&table.title, "", "")));
+        let title = &tables[first].title;
+        let (name, place) = (title.clone() + &round, Some(Place::new(title, "", "")));
         let mut rank_test = RankTest::new(self.rank, &Test { name, place, ..Test::default() });
         for (sender, receiver) in pairs {
-            let (from, to) = (self.ports[sender], self.ports[receiver]);
+            let (Some(from), Some(to)) = (self.ports[sender], self.ports[receiver]) else {
+                continue;
+            };
             let concerns = [from.rank, to.rank].contains(&self.rank);
             let own = concerns.then(|| self.rdma.transfer(from, to, bytes));
             if own.as_ref().is_some_and(|own| own.route.mover.rank == self.rank) {
-                let (row, column) = match table.kind {
-                    TableKind::Rows => (from.rank as usize, sender % self.per_rank),
-                    _ => (sender, receiver),
-                };
-                let kind = if from.rank == to.rank { "within a rank" } else { "rank to rank" };
-                let kind = if table.kind == TableKind::Rows { "NICs" } else { kind };
                 let (test, transfer) = (Some(rank_tests.len()), Some(rank_test.numbers.len()));
-                table.cells.push(Cell { test, transfer, ..cell(row, column, Some(kind.into())) });
+                let mut add = |table: usize, row, column, kind: &str| {
+                    tables[table].cells.push(Cell {
+                        test,
+                        transfer,
+                        ..cell(row, column, Some(kind.into()))
+                    });
+                };
+                match by_receiver {
+                    Some(second) => {
+                        add(first, sender / rails, sender % rails, "NICs");
+                        add(second, receiver / rails, receiver % rails, "NICs");
+                    }
+                    None if sender / rails != receiver / rails => {
+                        add(first, sender, receiver, "rank to rank")
+                    }
+                    None => add(first, sender, receiver, "within a rank"),
+                }
             }
+            let nic = |port: Port| &systems[port.rank as usize].nics[port.nic as usize];
+            self.looped += usize::from(self.rails.is_one_host && nic(from) == nic(to));
             rank_test.count(from.rank, true, own);
             if rank_test.total as u64 > MAX_TEST_TRANSFERS || rank_tests.len() == MAX_TESTS {
                 return Err(Error::input(format!(
@@ -192,11 +239,15 @@ impl<'a> Fabric<'a> {
         Ok(())
     }
 
-    fn finish(self, why_empty: &str) -> Result<RankPlan> {
+    fn finish(mut self, why_empty: &str) -> Result<RankPlan> {
         if self.part.rank_tests.is_empty() {
             return Err(Error::input(format!("there is nothing to measure: {why_empty}")));
         }
-        Ok(self.part)
+        let text = "all ranks are on one host, so some transfers go from a port to itself and cross \
+                    no cable; start ranks on several hosts";
+        let looped = (self.looped > 0).then(|| Note::new("own-port", text));
+        self.part.layout.remarks.extend(self.rails.notes.into_iter().chain(looped));
+        Ok(RankPlan { missing_ports: self.rails.missing, ..self.part })
     }
 }
 

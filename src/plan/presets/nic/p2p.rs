@@ -10,7 +10,7 @@ use crate::units::SizeRange;
 /// Every NIC sends to every other, one partner at a time
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(after_help = "Examples:
-  mpirun -np 4 busmark preset nic-p2p
+  mpirun --map-by ppr:1:node --bind-to none busmark preset nic-p2p --same-rail
   mpirun -np 2 busmark preset nic-p2p --parallel-nics 1 --serial-ranks")]
 pub(crate) struct Options {
     #[command(flatten)]
@@ -47,7 +47,8 @@ pub(crate) fn plan(
     options: &Options,
 ) -> Result<RankPlan> {
     let mut fabric = Fabric::new("nic-p2p", systems, rank, options.rdma)?;
-    let nics: Vec<_> = (0..fabric.per_rank).collect();
+    let (rows, rails) = fabric.extent();
+    let (nics, shifts) = (Vec::from_iter(0..rails), if options.rdma.same_rail { 1 } else { rails });
     let (count, at_once) = (nics.len(), options.parallel_nics.map_or(nics.len(), |n| n as usize));
     if at_once > count {
         let cause = format!("--parallel-nics {at_once} is more than a rank's {count} active NICs");
@@ -57,22 +58,26 @@ pub(crate) fn plan(
         super::refuse_idle(&[("--serial-ranks", options.serial_ranks)], "there is one rank")?;
     }
     for bytes in sizes.doublings() {
-        let table = fabric.table("NIC pairs", bytes, Some(TableKind::Pairs));
+        let tables = fabric.tables("NIC pairs", bytes, Some(TableKind::Pairs));
         let earlier = fabric.part.rank_tests.len();
-        for meeting in pairing_rounds(systems.len()) {
-            for ranks in meeting.chunks(if options.serial_ranks { 1 } else { systems.len() }) {
+        for meeting in pairing_rounds(rows) {
+            for ranks in meeting.chunks(if options.serial_ranks { 1 } else { rows }) {
                 let batches = |shift| nics.chunks(at_once).map(move |senders| (shift, senders));
-                for (shift, senders) in (0..count).flat_map(batches) {
+                for (shift, senders) in (0..shifts).flat_map(batches) {
                     let pairs = ranks.iter().flat_map(|&(from, to)| {
                         let pair =
                             move |nic| (from * count + nic, to * count + (nic + shift) % count);
                         senders.iter().copied().map(pair)
                     });
                     let round = Some(fabric.part.rank_tests.len() - earlier + 1);
-                    fabric.add_test(table, round, pairs.filter(|(from, to)| from != to), bytes)?;
+                    fabric.add_test(tables, round, pairs.filter(|(from, to)| from != to), bytes)?;
                 }
             }
         }
     }
-    fabric.finish("one NIC makes no pair; start more ranks")
+    fabric.finish(if options.rdma.same_rail {
+        "no rail has two NICs; start more ranks"
+    } else {
+        "one NIC makes no pair; start more ranks"
+    })
 }

@@ -1,4 +1,4 @@
-//! Rings of NICs: `nic-rings` over the ranks, and the ring that runs beside `a2a`.
+//! Rings of NICs: `nic-rings` over the hosts, and the ring that runs beside `a2a`.
 
 use super::{Fabric, Rdma};
 use crate::error::Result;
@@ -8,11 +8,11 @@ use crate::report::{Cell, TableKind};
 use crate::system::System;
 use crate::units::{SizeRange, format_size};
 
-/// Each NIC sends to the same NIC of the next rank, all at once
+/// Each NIC sends to the same rail of the next host, all at once
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(after_help = "Examples:
-  mpirun -np 16 busmark preset nic-rings
-  srun busmark preset nic-rings --memory C --queue-pairs 4 --remote-read")]
+  mpirun --map-by ppr:1:node --bind-to none busmark preset nic-rings
+  srun --ntasks-per-node 1 --exclusive busmark preset nic-rings --floor 45")]
 pub(crate) struct Options {
     #[command(flatten)]
     pub rdma: Rdma,
@@ -25,12 +25,17 @@ pub(crate) fn plan(
     options: &Options,
 ) -> Result<RankPlan> {
     let mut fabric = Fabric::new("nic-rings", systems, rank, options.rdma)?;
-    let (nics, per_rank) = (fabric.ports.len(), fabric.per_rank);
+    let ((rows, rails), grid) = (fabric.extent(), fabric.rails.grid.clone());
+    // A ring closes over a missing port, but not onto its own start.
+    let next = |at: usize| {
+        let mut others = (1..rows.max(2)).map(|step| (at + step * rails) % grid.len());
+        Some((at, others.find(|&other| grid[other].is_some())?))
+    };
     for bytes in sizes.doublings() {
-        let table = fabric.table("NIC rings", bytes, None);
-        fabric.add_test(table, None, (0..nics).map(|at| (at, (at + per_rank) % nics)), bytes)?;
+        let tables = fabric.tables("NIC rings", bytes, None);
+        fabric.add_test(tables, None, (0..grid.len()).filter_map(next), bytes)?;
     }
-    Ok(fabric.part)
+    fabric.finish("no rail has an active port on two hosts")
 }
 
 /// Adds to each test a ring in which every GPU sends to the next through their nearest NICs.

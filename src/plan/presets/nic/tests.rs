@@ -62,6 +62,34 @@ fn rings_keep_to_their_rail_and_its_nearest_memory() {
 }
 
 #[test]
+fn rings_go_over_hosts_whose_ranks_share_the_nics_out() {
+    let mut systems = cluster(4, 2);
+    systems[2..].iter_mut().for_each(|system| system.host = "second".into());
+    let ring = spelled(&whole(rings::plan, &systems, "")[0]);
+    assert_eq!(
+        ring,
+        ["R0G1->R0I0.0->R2G1", "R1G0->R1I1.1->R3G0", "R2G1->R2I0.0->R0G1", "R3G0->R3I1.1->R1G0"]
+    );
+}
+
+#[test]
+fn rails_are_matched_by_address_then_by_name_and_then_by_gpu() {
+    let partners = |addresses: [&str; 2], names: [&str; 2], nearest: [u32; 2]| {
+        let mut systems = cluster(2, 2);
+        for at in 0..2 {
+            systems[0].nics[at].pci_address = Some(["a", "b"][at].into());
+            systems[1].nics[at].pci_address = Some(addresses[at].into());
+            systems[1].nics[at].name = names[at].into();
+            systems[1].gpus[at].nearest_nics = vec![nearest[at]];
+        }
+        whole(rings::plan, &systems, "")[0][0].route.mover.sub_index
+    };
+    assert_eq!(partners(["b", "a"], ["mlx5_0", "mlx5_1"], [1, 0]), Some(1));
+    assert_eq!(partners(["c", "d"], ["mlx5_0", "mlx5_1"], [0, 1]), Some(0));
+    assert_eq!(partners(["c", "d"], ["ib0", "ib1"], [0, 1]), Some(1));
+}
+
+#[test]
 fn p2p_has_every_ordered_pair_once_and_no_nic_twice_in_a_round() {
     for (ranks, flags) in [(1, ""), (4, ""), (5, ""), (3, "--serial-ranks --parallel-nics 2")] {
         let mut pairs = Vec::new();
@@ -104,10 +132,9 @@ fn a_rank_of_a_large_a2a_holds_only_its_share() {
 
 #[test]
 fn what_cannot_run_is_refused_with_its_cause() {
-    let mut uneven = cluster(3, 2);
-    uneven[2].nics[1].ports.clear();
     for (message, cause) in [
-        (refusal(rings::plan, &uneven, ""), "has 2 and rank 2"),
+        (refusal(a2a::plan, &cluster(2, 2), "--same-rail --include-local"), "no effect"),
+        (refusal(p2p::plan, &cluster(1, 2), "--same-rail"), "no rail has two NICs"),
         (refusal(rings::plan, &[node(2)], ""), "needs an RDMA NIC"),
         (refusal(rings::plan, &cluster(1, 2), "--remote-read"), "no effect"),
         (refusal(p2p::plan, &cluster(1, 1), ""), "one NIC makes no pair"),

@@ -4,6 +4,7 @@
 #[allow(dead_code, reason = "the tests of pipe use the rest")]
 mod launchers;
 mod lost_ranks;
+mod nic_faults;
 mod nic_presets;
 mod rails;
 mod ranks;
@@ -18,9 +19,16 @@ fn main() {
     let mut arguments = Arguments::from_args();
     // Ranks spin, so tests side by side would only slow one another.
     arguments.test_threads.get_or_insert(1);
-    let trials: Vec<Trial> = [ranks::all(), lost_ranks::all(), rdma::all(), nic_presets::all()]
-        .into_iter()
-        .flatten()
-        .collect();
+    let trials: Vec<Trial> = [
+        ranks::all(),
+        lost_ranks::all(),
+        rdma::all(),
+        nic_presets::all(),
+        nic_faults::all(),
+        
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
     libtest_mimic::run(&arguments, trials).exit();
 }

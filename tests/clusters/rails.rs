@@ -9,9 +9,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
+use harness::Finished;
 use serde_json::{Value, json};
 
 use self::node::{CONNECTX, MI300X, Node};
+use crate::rig::start_by_hand;
 use crate::standin as rig;
 
 /// The counter that [`Host::lossy`] makes rise.
@@ -34,11 +36,31 @@ fn library_folder() -> &'static Path {
     FOLDER.get_or_init(|| {
         let folder = harness::test_library("verbs-standin").with_file_name("verbs-standin");
         fs::create_dir_all(&folder).unwrap();
-        // An earlier run may have made it.
-        let _ =
-            std::os::unix::fs::symlink("../libverbs_standin.so", folder.join("libibverbs.so.1"));
+        for name in ["libibverbs.so.1", "libmlx5.so.1"] {
+            // An earlier run may have made it.
+            let _ = std::os::unix::fs::symlink("../libverbs_standin.so", folder.join(name));
+        }
         folder
     })
+}
+
+/// Runs a rank on each host, all of which must exit with `status`, and gives the first's output.
+#[track_caller]
+pub fn run_on(hosts: &[Host], arguments: &str, status: i32) -> Finished {
+    let ranks = start_by_hand(hosts.iter().map(|host| host.busmark(arguments)).collect());
+    let mut all: Vec<_> = ranks.into_iter().map(|rank| rank.finish().exits(status)).collect();
+    for Finished { stderr, .. } in &all {
+        assert!(!stderr.contains("standin: misuse"), "{stderr}");
+    }
+    all.swap_remove(0)
+}
+
+/// The text of a test's or a report's note.
+#[track_caller]
+pub fn note<'a>(holder: &'a Value, code: &str) -> &'a str {
+    let notes = holder["notes"].as_array().expect("notes are a list");
+    let found = notes.iter().find(|note| note["code"] == code);
+    found.and_then(|note| note["text"].as_str()).unwrap_or_else(|| panic!("no {code} in {notes:?}"))
 }
 
 impl Fabric {

@@ -261,6 +261,16 @@ extern "C" fn ibv_set_ece(qp: &Qp, ece: &mut Ece) -> i32 {
     })
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn mlx5dv_get_data_direct_sysfs_path(
+    context: &Context,
+    out: Out<[u8; 2]>,
+    _: usize,
+) -> i32 {
+    out.write(*b"/\0");
+    if context.listed.device.has_data_direct { 0 } else { libc::ENODEV }
+}
+
 extern "C" fn poll_cq(queue: &Arc<Queue>, room: i32, into: *mut MaybeUninit<Wc>) -> i32 {
     // SAFETY: the caller has this much room.
     queue.poll(unsafe { std::slice::from_raw_parts_mut(into, room as usize) }) as i32

@@ -63,6 +63,8 @@ pub struct Device {
     /// Its options for enhanced connection establishment. A pair that has them and does not set
     /// them runs at half the rate.
     pub ece: Option<u32>,
+    /// What it answers when it is also loaded as `libmlx5.so.1`.
+    pub has_data_direct: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -95,6 +97,7 @@ impl Default for Device {
             refuses_gpu_memory: false,
             connect_timeouts: 0,
             ece: None,
+            has_data_direct: false,
         }
     }
 }

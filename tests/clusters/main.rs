@@ -12,6 +12,7 @@ mod rdma;
 mod rig;
 #[path = "../standin/rig.rs"]
 mod standin;
+mod two_hosts;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -25,7 +26,7 @@ fn main() {
         rdma::all(),
         nic_presets::all(),
         nic_faults::all(),
-        
+        two_hosts::all(),
     ]
     .into_iter()
     .flatten()

@@ -35,7 +35,7 @@ mkdir -p initramfs/{proc,sys,dev,tmp,usr,etc,job,modules}
 cp /bin/busybox initramfs/
 install -m 755 "$scripts/init" initramfs/init
 for folder in bin sbin lib lib64; do ln -s "usr/$folder" "initramfs/$folder"; done
-for module in virtio_pci 9pnet_virtio 9p dummy crc32_generic rdma_rxe rdma_ucm; do
+for module in virtio_pci 9pnet_virtio 9p dummy virtio_net crc32_generic rdma_rxe rdma_ucm; do
   modprobe -d "$base" -S "$release" --show-depends "$module"
 done | awk '/^insmod/ && !seen[$2]++ {print $2}' | while read -r file; do
   cp "$file" initramfs/modules/

@@ -1,17 +1,22 @@
 //! Run a command in a QEMU guest with two NUMA nodes, an IOMMU and soft-RoCE.
 
 use std::fs;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
 /// What `timeout` exits with when the time ran out.
 const TIMED_OUT: i32 = 124;
+/// QEMU's own status says nothing of the job, so the guest leaves that in this file.
+const STATUS_FILE: &str = "exit-status";
+const NIC_DRIVER: &[u8] = b"modules/virtio_net.ko";
 
 /// Two sockets, and on the second a root port (80:00.0) with a switch and a device (83:00.0).
 const MACHINE: &str = "-M q35 -accel tcg -m 2G -smp 2,sockets=2 \
-    -nodefaults -nic none -display none -serial stdio -no-reboot \
+    -nodefaults -nic none -display none -no-reboot \
     -object memory-backend-ram,id=m0,size=1G -numa node,nodeid=0,cpus=0,memdev=m0 \
     -object memory-backend-ram,id=m1,size=1G -numa node,nodeid=1,cpus=1,memdev=m1 \
     -numa dist,src=0,dst=1,val=21 -device intel-iommu \
@@ -26,6 +31,11 @@ pub struct Arguments {
     /// job.sh as root, with /job on the PATH, and this command exits as job.sh did
     #[arg(long, value_name = "DIR", required_unless_present = "prepare")]
     job: Option<PathBuf>,
+
+    /// Boot two guests that are joined by a cable, with rxe0 on it: guest1 at 192.0.2.1 and guest2
+    /// at 192.0.2.2. Each has the folder of its name in DIR as /job, and its console in a file there
+    #[arg(long, requires = "job")]
+    pair: bool,
 
     /// Add this to the kernel's command line, such as 'intel_iommu=on iommu=pt'
     #[arg(long, value_name = "OPTIONS", default_value = "", requires = "job")]
@@ -58,16 +68,61 @@ pub fn run(arguments: Arguments) -> Result<()> {
     }
     let Some(job) = &arguments.job else { return Ok(()) };
     ensure!(guest.join("initrd").exists(), "there is no guest; run `cargo xtask guest --prepare`");
-    ensure!(job.join("job.sh").is_file(), "{} has no job.sh", job.display());
+    std::process::exit(match arguments.pair {
+        true => run_pair(&guest, job, &arguments)?,
+        false => finish(start(&guest, job, None, &arguments)?, job, &arguments)?,
+    })
+}
 
-    // QEMU's own status says nothing of the job, so the guest leaves that in a file.
-    let status_file = job.join("exit-status");
-    fs::write(&status_file, "").with_context(|| format!("cannot write in {}", job.display()))?;
-    let ended = qemu(&guest, job, &arguments).status().context("cannot start QEMU")?;
+/// `pair` has the number of a guest that is one of two, and its end of the cable.
+fn start(
+    guest: &Path,
+    job: &Path,
+    pair: Option<(u8, UnixStream)>,
+    arguments: &Arguments,
+) -> Result<Child> {
+    ensure!(job.join("job.sh").is_file(), "{} has no job.sh", job.display());
+    fs::write(job.join(STATUS_FILE), "")
+        .with_context(|| format!("cannot write in {}", job.display()))?;
+    let mut options = format!("console=ttyS0 quiet panic=-1 {}", arguments.kernel_options);
+    let mut qemu = qemu(guest, job, arguments);
+    match pair {
+        None => qemu.args(["-serial", "stdio"]).stdin(Stdio::null()),
+        Some((number, cable)) => {
+            options += &format!(" GUEST={number}");
+            let nic = format!(
+                "virtio-net-pci,bus=pcie.0,netdev=cable,romfile=,mac=52:54:00:00:00:0{number}"
+            );
+            qemu.args(["-netdev", "socket,id=cable,fd=0", "-device", &nic]);
+            qemu.arg("-serial").arg(format!("file:{}", job.join("console").display()));
+            qemu.stdin(OwnedFd::from(cable))
+        }
+    };
+    qemu.args(["-append", &options]).spawn().context("cannot start QEMU")
+}
+
+/// What the job exited with.
+fn finish(mut qemu: Child, job: &Path, arguments: &Arguments) -> Result<i32> {
+    let ended = qemu.wait()?;
     ensure!(ended.code() != Some(TIMED_OUT), "the guest ran for over {} s", arguments.timeout);
     ensure!(ended.success(), "QEMU ended with {ended}");
-    let status = fs::read_to_string(&status_file)?.trim().parse();
-    std::process::exit(status.ok().context("the guest stopped before its job ended")?)
+    let status = fs::read_to_string(job.join(STATUS_FILE))?.trim().parse();
+    status.ok().context("the guest stopped before its job ended")
+}
+
+/// The higher status of the two jobs. The cable is a pair of sockets, which nothing else can reach.
+fn run_pair(guest: &Path, folder: &Path, arguments: &Arguments) -> Result<i32> {
+    let initrd = fs::read(guest.join("initrd"))?;
+    let has_driver = initrd.windows(NIC_DRIVER.len()).any(|name| name == NIC_DRIVER);
+    ensure!(has_driver, "the guest has no network driver; run `cargo xtask guest --prepare` again");
+    let (near, far) = UnixStream::pair()?;
+    let started = [(1, near), (2, far)].map(|(number, cable)| {
+        let job = folder.join(format!("guest{number}"));
+        start(guest, &job, Some((number, cable)), arguments).map(|qemu| (qemu, job))
+    });
+    let [first, second] =
+        started.map(|one| one.and_then(|(qemu, job)| finish(qemu, &job, arguments)));
+    Ok(first?.max(second?))
 }
 
 fn qemu(guest: &Path, job: &Path, arguments: &Arguments) -> Command {
@@ -76,7 +131,7 @@ fn qemu(guest: &Path, job: &Path, arguments: &Arguments) -> Command {
     // `timeout` outlives this process, so the guest stops even if this one is killed.
     let mut qemu = Command::new("timeout");
     qemu.args(["--foreground", "--kill-after=5", &arguments.timeout.to_string()]);
-    qemu.arg(usr.join("bin/qemu-system-x86_64")).stdin(Stdio::null());
+    qemu.arg(usr.join("bin/qemu-system-x86_64"));
     qemu.env("LD_LIBRARY_PATH", &libraries).env("QEMU_MODULE_DIR", libraries.join("qemu"));
     qemu.arg("-L").arg(usr.join("share/qemu")).arg("-L").arg(usr.join("share/seabios"));
     qemu.args(MACHINE.split_whitespace());
@@ -91,6 +146,5 @@ fn qemu(guest: &Path, job: &Path, arguments: &Arguments) -> Command {
     }
     qemu.args(arguments.device.iter().flat_map(|device| ["-device", device]));
     qemu.arg("-kernel").arg(guest.join("kernel")).arg("-initrd").arg(guest.join("initrd"));
-    qemu.args(["-append", &format!("console=ttyS0 quiet panic=-1 {}", arguments.kernel_options)]);
     qemu
 }

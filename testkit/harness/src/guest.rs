@@ -12,6 +12,23 @@ pub fn is_prepared() -> bool {
     crate::target_folder().join("guest/initrd").exists()
 }
 
+fn job_folder(name: &str) -> PathBuf {
+    crate::target_folder().join("guest-jobs").join(name)
+}
+
+fn lay_out(folder: &Path, files: &[&Path], job: &str) {
+    let _ = fs::remove_dir_all(folder);
+    fs::create_dir_all(folder).expect("the build folder can be written");
+    for file in files.iter().copied().chain([&*crate::binary()]) {
+        fs::copy(file, folder.join(file.file_name().expect("a file"))).expect("a copy");
+    }
+    fs::write(folder.join("job.sh"), format!("{PRELUDE}\n{job}\n")).expect("a script");
+}
+
+fn boot(folder: &Path, options: &[&str]) -> Finished {
+    crate::run(crate::cargo().args(["xtask", "guest", "--job"]).arg(folder).args(options))
+}
+
 /// One boot that has ended.
 pub struct Boot {
     folder: PathBuf,
@@ -23,16 +40,22 @@ impl Boot {
     /// `options` are those of `cargo xtask guest`, and `job` is a bash script that finds `files`
     /// beside it. All stay in `target/guest-jobs/NAME` until the next boot of that name.
     pub fn run(name: &str, options: &[&str], files: &[&Path], job: &str) -> Self {
-        let folder = crate::target_folder().join("guest-jobs").join(name);
-        let _ = fs::remove_dir_all(&folder);
-        fs::create_dir_all(&folder).expect("the build folder can be written");
-        for file in files.iter().copied().chain([&*crate::binary()]) {
-            fs::copy(file, folder.join(file.file_name().expect("a file"))).expect("a copy");
-        }
-        fs::write(folder.join("job.sh"), format!("{PRELUDE}\n{job}\n")).expect("a script");
-        let mut xtask = crate::cargo();
-        xtask.args(["xtask", "guest", "--job"]).arg(&folder).args(options);
-        Self { finished: crate::run(&mut xtask), folder }
+        let folder = job_folder(name);
+        lay_out(&folder, files, job);
+        Self { finished: boot(&folder, options), folder }
+    }
+
+    /// Runs the job on two guests at once, with soft-RoCE between them: `guest1` at 192.0.2.1, and
+    /// `guest2` at 192.0.2.2. `$GUEST` is the number.
+    pub fn pair(name: &str, files: &[&Path], job: &str) -> [Self; 2] {
+        let both = job_folder(name);
+        let folders = ["guest1", "guest2"].map(|guest| both.join(guest));
+        folders.iter().for_each(|folder| lay_out(folder, files, job));
+        let Finished { status, stderr, .. } = boot(&both, &["--pair"]);
+        folders.map(|folder| {
+            let stdout = fs::read_to_string(folder.join("console")).unwrap_or_default();
+            Self { finished: Finished { status, stdout, stderr: stderr.clone() }, folder }
+        })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -69,8 +69,10 @@ pub(super) struct Contribution {
     iteration_bytes: u64,
     notes: Vec<Note>,
     transfers: Vec<(usize, Transfer)>,
+    #[serde(default)]
     shortfalls: Shortfalls,
     pub figures: Vec<Figure>,
+    #[serde(default)]
     pub ports: PortUse,
 }
 

@@ -191,6 +191,7 @@ extern "C" fn ibv_dereg_mr(region: Box<Mr>) -> i32 {
 }
 
 #[unsafe(no_mangle)]
+#[allow(clippy::redundant_allocation, reason = "the box is the caller's handle")]
 extern "C" fn ibv_create_cq(
     _: &Context,
     entries: i32,

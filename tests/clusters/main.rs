@@ -8,6 +8,7 @@ mod joining;
 mod launchers;
 mod lost_ranks;
 mod network;
+mod nic_faults;
 mod nic_presets;
 mod rails;
 mod ranks;
@@ -16,6 +17,7 @@ mod rig;
 mod slurm;
 #[path = "../standin/rig.rs"]
 mod standin;
+mod two_hosts;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -32,6 +34,8 @@ fn main() {
         fabric_rdma::all(),
         slurm::all(),
         nic_presets::all(),
+        nic_faults::all(),
+        two_hosts::all(),
     ]
     .into_iter()
     .flatten()

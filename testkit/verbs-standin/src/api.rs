@@ -191,6 +191,7 @@ extern "C" fn ibv_dereg_mr(region: Box<Mr>) -> i32 {
 }
 
 #[unsafe(no_mangle)]
+#[allow(clippy::redundant_allocation, reason = "the box is the caller's handle")]
 extern "C" fn ibv_create_cq(
     _: &Context,
     entries: i32,
@@ -259,6 +260,16 @@ extern "C" fn ibv_set_ece(qp: &Qp, ece: &mut Ece) -> i32 {
         pair.has_ece = pair.state() <= state::INIT && ece.options != 0;
         Ok(())
     })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn mlx5dv_get_data_direct_sysfs_path(
+    context: &Context,
+    out: Out<[u8; 2]>,
+    _: usize,
+) -> i32 {
+    out.write(*b"/\0");
+    if context.listed.device.has_data_direct { 0 } else { libc::ENODEV }
 }
 
 extern "C" fn poll_cq(queue: &Arc<Queue>, room: i32, into: *mut MaybeUninit<Wc>) -> i32 {

@@ -1,14 +1,14 @@
 //! Files that are replaced whole or not at all, and streams whose reader may stop reading.
 
-use std::ffi::CString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, FromRawFd};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
+
+use rustix::fs::{AtFlags, CWD, OFlags, fcntl_getfl, linkat};
 
 use super::poll::{POLL_INTERVAL, is_transient, wait_for};
 use super::signals::stop_requested;
@@ -30,8 +30,7 @@ pub(crate) fn standard_streams() -> [ManuallyDrop<File>; 2] {
 }
 
 pub(crate) fn is_appending(file: &File) -> bool {
-    // SAFETY: a plain query of an open descriptor.
-    unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GETFL) & libc::O_APPEND != 0 }
+    fcntl_getfl(file).is_ok_and(|flags| flags.contains(OFlags::APPEND))
 }
 
 /// Where a chain of symbolic links ends, whether or not a file is there. `None` if it leads to an
@@ -100,12 +99,8 @@ pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
 }
 
 fn give_name(file: &File, name: &Path) -> io::Result<()> {
-    let from = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
-    let to = CString::new(name.as_os_str().as_bytes())?;
-    let (here, follow) = (libc::AT_FDCWD, libc::AT_SYMLINK_FOLLOW);
-    // SAFETY: both paths end in a zero, and outlive the call.
-    let status = unsafe { libc::linkat(here, from.as_ptr(), here, to.as_ptr(), follow) };
-    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    let from = format!("/proc/self/fd/{}", file.as_raw_fd());
+    Ok(linkat(CWD, from, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
 }
 
 /// Opens a pipe or a device, or a file to append to. It does not wait for a pipe's reader.

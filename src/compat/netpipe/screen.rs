@@ -136,9 +136,7 @@ fn time(seconds: f64) -> String {
 }
 
 fn clock_resolution() -> f64 {
-    let mut step = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: it writes one `timespec`.
-    unsafe { libc::clock_getres(libc::CLOCK_MONOTONIC, &mut step) };
+    let step = rustix::time::clock_getres(rustix::time::ClockId::Monotonic);
     step.tv_sec as f64 + step.tv_nsec as f64 / 1e9
 }
 

@@ -133,12 +133,8 @@ impl<T: Send + 'static> Pending<T> {
 }
 
 fn shared_memory_bytes() -> Option<u64> {
-    // SAFETY: all zeros is a valid `statvfs`, the path ends in a zero, and the call writes one.
-    let (status, stats) = unsafe {
-        let mut stats: libc::statvfs = std::mem::zeroed();
-        (libc::statvfs(c"/dev/shm".as_ptr(), &mut stats), stats)
-    };
-    (status == 0).then(|| stats.f_blocks.saturating_mul(stats.f_frsize))
+    let stats = rustix::fs::statvfs("/dev/shm").ok()?;
+    Some(stats.f_blocks.saturating_mul(stats.f_frsize))
 }
 
 /// `None` if the program is not installed; `unknown` if it does not tell.

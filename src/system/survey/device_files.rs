@@ -2,8 +2,8 @@
 //! denying its file or by leaving it out.
 
 use std::collections::BTreeMap;
-use std::ffi::CString;
 
+use rustix::io::Errno;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -49,13 +49,10 @@ pub(super) fn denied() -> Vec<String> {
         .map(nvidia_file)
         .chain(render_nodes.map(|minor| format!("/dev/dri/renderD{minor}")))
         .chain([NVIDIA_CONTROL.into(), AMD_CONTROL.into()]);
-    let is_denied = |path: &String| {
-        let Ok(path) = CString::new(path.as_str()) else { return false };
-        // SAFETY: the path ends in a zero.
-        let refused = unsafe { libc::access(path.as_ptr(), libc::R_OK | libc::W_OK) } != 0;
-        refused && std::io::Error::last_os_error().kind() == std::io::ErrorKind::PermissionDenied
-    };
-    files.filter(is_denied).collect()
+    let wanted = rustix::fs::Access::READ_OK | rustix::fs::Access::WRITE_OK;
+    files
+        .filter(|path| matches!(rustix::fs::access(path, wanted), Err(Errno::ACCESS | Errno::PERM)))
+        .collect()
 }
 
 pub(super) fn read(

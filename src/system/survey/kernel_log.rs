@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
 
+use rustix::time::{ClockId, clock_gettime};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -31,9 +32,8 @@ pub(crate) struct DriverFault {
 pub(super) fn driver_faults() -> Option<Vec<DriverFault>> {
     let mut log =
         File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/kmsg").ok()?;
-    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: it writes one `timespec`. The log's times follow this clock.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
+    // The log's times follow this clock.
+    let now = clock_gettime(ClockId::Monotonic);
     let (mut faults, mut record) = (Vec::<DriverFault>::new(), [0; 8192]);
     for _ in 0..MAX_RECORDS {
         let length = match log.read(&mut record) {

@@ -142,7 +142,7 @@ fn open(setup: &Setup) -> Result<Box<dyn Transport>> {
     };
     let segment = ranks.agree(segment)?;
     let end = |second: bool| End {
-        queue: segment.address.cast::<Queue>().wrapping_add(second.into()),
+        queue: segment.mapping.as_mut_ptr().cast::<Queue>().wrapping_add(second.into()),
         done: 0,
         emptied: 0,
     };

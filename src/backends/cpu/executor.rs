@@ -1,10 +1,11 @@
 //! Executor `C`: pinned threads, each with its own share of the payload.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
+
+use itertools::Itertools;
 
 use super::loops::Pass;
 use super::memory::BufferLock;
@@ -23,10 +24,7 @@ const LEAST_BYTES_PER_THREAD: u64 = 16 << 10;
 
 /// An executor for each job. Jobs on one node get different CPUs while there are enough.
 pub(crate) fn executors(jobs: &[&Job], system: &System) -> Result<Vec<Box<dyn Executor>>> {
-    let mut by_node: HashMap<u32, Vec<&Job>> = HashMap::new();
-    for job in jobs {
-        by_node.entry(job.transfer.route.mover.index).or_default().push(job);
-    }
+    let by_node = jobs.iter().into_group_map_by(|job| job.transfer.route.mover.index);
     let mut executors: Vec<Box<dyn Executor>> = Vec::new();
     for (index, jobs) in by_node {
         let node = &system.numa_nodes[index as usize];

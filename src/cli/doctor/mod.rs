@@ -3,6 +3,8 @@
 mod manual;
 mod script;
 
+use itertools::Itertools;
+
 use super::options::SurveyOptions;
 use crate::commands::survey;
 use crate::console::print;
@@ -71,11 +73,7 @@ fn explain(name: &str) -> Result<String> {
     }
     let rule = RULES.iter().find(|rule| rule.name.eq_ignore_ascii_case(name));
     rule.map(manual::of_rule).ok_or_else(|| {
-        let names: Vec<_> = RULES.iter().map(|rule| rule.name).collect();
-        Error::input(format!(
-            "there is no rule {}; the rules are {}",
-            quoted(name),
-            names.join(", ")
-        ))
+        let names = RULES.iter().map(|rule| rule.name).join(", ");
+        Error::input(format!("there is no rule {}; the rules are {names}", quoted(name)))
     })
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::mismatch;
 use crate::compat::mean;
 use crate::error::{Error, Result};
@@ -29,7 +31,7 @@ impl Figure {
 }
 
 /// What a test's transfers are grouped by, in the order in which it is shown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct Executor {
     pub rank: u32,
     kind: usize,
@@ -152,14 +154,9 @@ impl Measured {
 
     /// The numbers of each executor's transfers.
     pub(super) fn executors(&self, inventory: &Inventory) -> BTreeMap<Executor, Vec<usize>> {
-        let mut executors = BTreeMap::<_, Vec<_>>::new();
-        for (number, transfer) in self.transfers.iter().enumerate() {
-            executors
-                .entry(Executor::of(transfer.route.mover, inventory))
-                .or_default()
-                .push(number);
-        }
-        executors
+        let executor =
+            |&number: &usize| Executor::of(self.transfers[number].route.mover, inventory);
+        BTreeMap::from_iter((0..self.transfers.len()).into_group_map_by(executor))
     }
 
     pub(super) fn executor_rates(&self, inventory: &Inventory) -> Vec<f64> {

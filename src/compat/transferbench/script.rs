@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use itertools::Itertools;
+
 use super::bench::Bench;
 use super::figures::best;
 use super::lines::Lines;
@@ -49,9 +51,8 @@ fn search(bench: &Bench, test: &Test) -> Result<Option<RangeInclusive<u32>>> {
         let cause = "a sub-executor count of 0 needs all of a test's transfers to have it, on G";
         return Err(Error::input(cause).within(test.origin.as_deref().unwrap_or(&test.name)));
     }
-    let mut movers: Vec<_> = test.transfers.iter().map(|transfer| transfer.route.mover).collect();
-    movers.sort_unstable();
-    let busiest = movers.chunk_by(|a, b| a == b).map(<[_]>::len).max().unwrap_or(1);
+    let by_mover = test.transfers.iter().counts_by(|transfer| transfer.route.mover);
+    let busiest = by_mover.into_values().max().unwrap_or(1);
     let (first, last) = match bench.options.search {
         (first, 0) => (first, (bench.cluster.units() / busiest as u32).max(1)),
         bounds => bounds,

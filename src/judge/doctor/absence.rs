@@ -1,5 +1,7 @@
 //! Why a GPU on the bus is not among the runtime's. It counts as hidden only on evidence.
 
+use itertools::Itertools;
+
 use super::Facts;
 use crate::system::survey::{Access, Card, PciDevice, VISIBILITY_VARIABLES};
 use crate::system::{RuntimeCause, System, Vendor};
@@ -193,7 +195,7 @@ fn hidden_by_variable(facts: &Facts, gpu: &PciDevice) -> Option<&'static str> {
 }
 
 /// An entry of a visibility variable.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 enum Named<'a> {
     ByUuid(&'a str),
     /// With the GPU at that place on the bus.
@@ -233,11 +235,5 @@ fn named_gpus<'a>(facts: &Facts<'a>, list: &'a str, reachable: &[&'a PciDevice])
             (index < devices).then_some(Named::ByIndex(index, address))
         }
     };
-    let mut named = Vec::new();
-    for entry in list.split(',').map_while(entry) {
-        if !named.contains(&entry) {
-            named.push(entry);
-        }
-    }
-    named
+    list.split(',').map_while(entry).unique().collect()
 }

@@ -1,6 +1,6 @@
 //! The pattern in a transport's damage.
 
-use std::collections::BTreeSet;
+use itertools::Itertools;
 
 use super::Flags;
 use super::commands::Rerun;
@@ -15,8 +15,7 @@ pub(super) fn describe(report: &Report, transport: &str, flags: &Flags) -> Optio
     let failed = sizes(Status::Corrupt);
     let smallest_bytes = *failed.first()?;
     let faults = with(Status::Corrupt).flat_map(|test| &test.transfers).flat_map(|one| &one.faults);
-    let kinds: Vec<_> =
-        faults.map(|fault| fault.kind).collect::<BTreeSet<_>>().into_iter().collect();
+    let kinds: Vec<_> = faults.map(|fault| fault.kind).sorted().dedup().collect();
     let transports = report.pipe.iter().flat_map(|pipe| &pipe.transports);
     let is_clean = |name: &&String| report.tests_of(name).all(|test| test.status == Status::Pass);
     let rerun = Rerun::new(report, transport, smallest_bytes, flags);

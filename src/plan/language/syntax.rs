@@ -1,8 +1,7 @@
 //! A line as it was written, with its wildcards and lists still in it.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::ops::{Range, RangeInclusive};
-use std::slice;
+use std::ops::RangeInclusive;
 
 use super::parse_error::Span;
 use crate::plan::{ExecutorKind, MemoryKind};
@@ -33,38 +32,6 @@ impl Choice {
     fn fewest(&self) -> u64 {
         let Self::List(ranges) = self else { return 1 };
         ranges.iter().map(|range| u64::from(range.end() - range.start()) + 1).sum()
-    }
-}
-
-/// Steps through a choice's values without listing them.
-pub(super) struct Values<'a> {
-    current: Range<u64>,
-    later: slice::Iter<'a, RangeInclusive<u32>>,
-}
-
-impl<'a> Values<'a> {
-    pub(super) fn one(value: u32) -> Self {
-        Self { current: value.into()..u64::from(value) + 1, later: [].iter() }
-    }
-
-    pub(super) fn below(count: u32) -> Self {
-        Self { current: 0..count.into(), later: [].iter() }
-    }
-
-    pub(super) fn listed(ranges: &'a [RangeInclusive<u32>]) -> Self {
-        Self { current: 0..0, later: ranges.iter() }
-    }
-}
-
-impl Iterator for Values<'_> {
-    type Item = u32;
-
-    fn next(&mut self) -> Option<u32> {
-        if self.current.is_empty() {
-            let range = self.later.next()?;
-            self.current = u64::from(*range.start())..u64::from(*range.end()) + 1;
-        }
-        self.current.next().map(|value| value as u32)
     }
 }
 

@@ -1,12 +1,22 @@
 //! Walks through the routes that a pattern stands for, one at a time and storing none.
 
+use std::iter::{Cloned, Flatten};
+use std::ops::RangeInclusive;
+use std::slice;
+
+use itertools::Either::{self, Left, Right};
+
 use super::inventory::{Inventory, RankInventory};
 use super::parse_error::{ParseError, Parsed, Span};
-use super::syntax::{Choice, Device, Pattern, Place, Values};
+use super::syntax::{Choice, Device, Pattern, Place};
 use crate::plan::{ExecutorId, ExecutorKind, Location, MemoryKind, Route};
 
 /// How many values `*` has, or why it has none.
 type Extent = Result<usize, String>;
+
+/// A choice's values, which are never listed: one range, or those of a list.
+type Values<'a> =
+    Either<RangeInclusive<u32>, Flatten<Cloned<slice::Iter<'a, RangeInclusive<u32>>>>>;
 
 const SLOT_LETTERS: usize = 26;
 
@@ -71,7 +81,7 @@ impl<'a> Walk<'a> {
     }
 
     fn ranks(&self, rank: Option<&'a Choice>, span: &Span) -> Parsed<Values<'a>> {
-        let Some(rank) = rank else { return Ok(Values::one(self.home_rank)) };
+        let Some(rank) = rank else { return Ok(Left(self.home_rank..=self.home_rank)) };
         values(rank, span, || at_least_one(self.inventory.ranks.len(), "rank"))
     }
 
@@ -80,7 +90,7 @@ impl<'a> Walk<'a> {
         for rank in self.ranks(device.rank.as_ref(), span)? {
             let extent = || executor_extent(inventory.rank(rank)?, device.kind);
             let indices = match self.followed_gpu(device) {
-                Some(gpu) => Values::one(gpu),
+                Some(gpu) => Left(gpu..=gpu),
                 None => values(&device.index, span, extent)?,
             };
             for index in indices {
@@ -188,9 +198,9 @@ fn values<'a>(
     extent: impl FnOnce() -> Extent,
 ) -> Parsed<Values<'a>> {
     match choice {
-        Choice::One(value) => Ok(Values::one(*value)),
-        Choice::List(ranges) => Ok(Values::listed(ranges)),
-        Choice::All => extent().map(|count| Values::below(count as u32)).map_err(|why| {
+        Choice::One(value) => Ok(Left(*value..=*value)),
+        Choice::List(ranges) => Ok(Right(ranges.iter().cloned().flatten())),
+        Choice::All => extent().map(|count| Left(0..=count as u32 - 1)).map_err(|why| {
             let help = "busmark topo lists the devices that exist";
             ParseError::no_device(span.clone(), format!("this * matches nothing: {why}"), help)
         }),

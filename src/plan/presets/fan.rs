@@ -1,5 +1,7 @@
 //! `one2all` and `all2one`: one GPU with ever more of its peers.
 
+use itertools::Itertools;
+
 use super::{Counts, Flow, MAX_TESTS, Plan, cell, devices};
 use crate::error::{Error, Result};
 use crate::flag::LOCAL_GPU;
@@ -40,15 +42,6 @@ pub(crate) fn all_to_one(system: &System, sizes: SizeRange, options: &Options) -
     plan(system, sizes, options, "from", |local, peer| (peer, local))
 }
 
-/// Every set of `size` numbers below `count`, in lexicographic order.
-pub(super) fn subsets(count: usize, size: usize) -> impl Iterator<Item = Vec<usize>> + Clone {
-    let first = (size <= count).then(|| (0..size).collect());
-    std::iter::successors(first, move |last: &Vec<usize>| {
-        let raised = (0..size).rfind(|&at| last[at] < count - size + at)?;
-        Some(last[..raised].iter().copied().chain(last[raised] + 1..).take(size).collect())
-    })
-}
-
 impl Options {
     /// The sets of peers to run, by their position among `count`.
     fn sets(&self, count: usize) -> Result<Vec<Vec<usize>>> {
@@ -61,9 +54,8 @@ impl Options {
             Some(peers) => peers.values().iter().map(|&size| size as usize).collect(),
             None => Vec::from_iter(1..=count),
         };
-        let sets = |size| {
-            subsets(count, size).take(if self.all_subsets || size == 1 { usize::MAX } else { 1 })
-        };
+        let tried = |size| if self.all_subsets || size == 1 { usize::MAX } else { 1 };
+        let sets = |size| (0..count).combinations(size).take(tried(size));
         // One more than fits, so that the plan refuses it.
         Ok(sizes.into_iter().flat_map(sets).take(MAX_TESTS + 1).collect())
     }
@@ -90,8 +82,7 @@ fn plan(
     let mut sets = options.sets(reached.len())?;
     sets.iter_mut().flatten().for_each(|position| *position = reached[*position]);
     let label = |set: &Vec<usize>| {
-        let gpus: Vec<_> = set.iter().map(|&peer| peers[peer].index.to_string()).collect();
-        format!("{preposition} {}", gpus.join(","))
+        format!("{preposition} {}", set.iter().map(|&peer| peers[peer].index).join(","))
     };
     let columns = [devices::labels(&peers), vec!["total".into()]].concat();
 

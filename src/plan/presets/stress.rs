@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use clap::ValueEnum;
+use itertools::{Itertools, iproduct};
 
-use super::fan::subsets;
 use super::{Counts, devices, omission_note, refuse_idle};
 use crate::error::{Error, Result};
 use crate::plan::language::Inventory;
@@ -125,25 +125,22 @@ impl Options {
         }
         let systems = std::slice::from_ref(system);
         let (inventory, mut working, mut refused) = (Inventory::of(systems), vec![], vec![]);
-        for &mover in &movers {
-            for (from, to) in sources.iter().flat_map(|s| destinations.iter().map(move |d| (s, d)))
-            {
-                let mut transfer = Transfer::new(from, mover, to, FILL_WORD_BYTES);
-                let tests = [Test { transfers: vec![transfer.clone()], ..Test::default() }];
-                let refusal = validate::check(&tests, systems, &inventory).err();
-                // A warning means that the driver would not take the route as it is written.
-                let warning = || validate::warnings(&tests[0], systems).pop().map(|(_, text)| text);
-                if let Some(reason) = refusal.map(|error| error.to_string()).or_else(warning) {
-                    refused.push((transfer.route, reason));
-                    continue;
-                }
-                transfer.workers = match mover.kind {
-                    ExecutorKind::Cpu => self.threads,
-                    ExecutorKind::Dma => None,
-                    _ => self.workers,
-                };
-                working.push(transfer);
+        for (&mover, from, to) in iproduct!(&movers, &sources, &destinations) {
+            let mut transfer = Transfer::new(from, mover, to, FILL_WORD_BYTES);
+            let tests = [Test { transfers: vec![transfer.clone()], ..Test::default() }];
+            let refusal = validate::check(&tests, systems, &inventory).err();
+            // A warning means that the driver would not take the route as it is written.
+            let warning = || validate::warnings(&tests[0], systems).pop().map(|(_, text)| text);
+            if let Some(reason) = refusal.map(|error| error.to_string()).or_else(warning) {
+                refused.push((transfer.route, reason));
+                continue;
             }
+            transfer.workers = match mover.kind {
+                ExecutorKind::Cpu => self.threads,
+                ExecutorKind::Dma => None,
+                _ => self.workers,
+            };
+            working.push(transfer);
         }
         Ok((working, refused))
     }
@@ -215,7 +212,8 @@ impl Mixer {
     /// The mixes, without end: ordered ones start over. They depend on nothing but the arguments.
     pub(crate) fn tests(&self, sizes: SizeRange, seed: u32) -> impl Iterator<Item = Test> {
         let (routes, mut random) = (self.candidates.len(), fastrand::Rng::with_seed(seed.into()));
-        let mut ordered = self.at_once.iter().flat_map(move |&size| subsets(routes, size)).cycle();
+        let sets = move |&size: &usize| (0..routes).combinations(size);
+        let mut ordered = self.at_once.iter().flat_map(sets).cycle();
         (1u64..).map(move |number| {
             let chosen = match self.order {
                 Order::Ordered => ordered.next().unwrap_or_default(),
@@ -234,7 +232,7 @@ impl Mixer {
 /// Names the pairs of GPUs that no route joins.
 pub(crate) fn unreached_peers(system: &System) -> Option<Note> {
     let gpus = 0..system.gpus.len() as u32;
-    let pairs = gpus.clone().flat_map(|from| gpus.clone().map(move |to| (from, to)));
+    let pairs = iproduct!(gpus.clone(), gpus);
     let cut_off = pairs.filter(|&(from, to)| !devices::has_peer_access(system, from, to));
     let names: Vec<_> = cut_off.map(|(from, to)| format!("GPU {from} to GPU {to}")).collect();
     (!names.is_empty()).then(|| omission_note(Omission::NoPeerAccess, names))

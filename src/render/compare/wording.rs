@@ -1,6 +1,6 @@
 //! A comparison in words, for the table and the page alike.
 
-use std::collections::BTreeMap;
+use itertools::Itertools;
 
 use crate::render::words;
 use crate::report::load::saved_word;
@@ -14,12 +14,9 @@ const LONGEST_VALUE: usize = 60;
 
 /// A line for each command on each kind of hardware.
 pub(in crate::render) fn groups(comparison: &Comparison) -> impl Iterator<Item = String> {
-    let mut counts = BTreeMap::<_, u64>::new();
-    for compared in &comparison.reports {
-        *counts.entry((&compared.hardware, &compared.command)).or_default() += 1;
-    }
-    counts.into_iter().map(|((hardware, command), count)| {
-        format!("{} of {command} on {hardware}", words::count(count, "report"))
+    let counts = comparison.reports.iter().counts_by(|one| (&one.hardware, &one.command));
+    counts.into_iter().sorted().map(|((hardware, command), count)| {
+        format!("{} of {command} on {hardware}", words::count(count as u64, "report"))
     })
 }
 
@@ -34,12 +31,9 @@ fn is_notable(compared: &ComparedReport, comparison: &Comparison) -> bool {
 
 /// The changed settings of the other reports, each with its hosts.
 pub(in crate::render) fn drift(comparison: &Comparison) -> Vec<String> {
-    let mut hosts = BTreeMap::<_, Vec<&str>>::new();
-    for compared in comparison.reports.iter().filter(|one| !is_notable(one, comparison)) {
-        for setting in &compared.settings {
-            hosts.entry(setting_row(setting)).or_default().push(&compared.host);
-        }
-    }
+    let others = comparison.reports.iter().filter(|one| !is_notable(one, comparison));
+    let settings =
+        others.flat_map(|one| one.settings.iter().map(|it| (setting_row(it), &*one.host)));
     let text = |([name, reference, value], hosts): ([String; 3], Vec<&str>)| {
         let named = hosts[..hosts.len().min(NAMED_HOSTS)].join(", ");
         let others = match hosts.len().saturating_sub(NAMED_HOSTS) {
@@ -48,7 +42,7 @@ pub(in crate::render) fn drift(comparison: &Comparison) -> Vec<String> {
         };
         format!("{name} is {value}, not {reference}, on {named}{others}")
     };
-    hosts.into_iter().map(text).collect()
+    settings.into_group_map().into_iter().sorted().map(text).collect()
 }
 
 fn offence(comparison: &Comparison) -> &'static str {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::all_to_all;
 use crate::render::grid::Grid;
 use crate::render::words;
@@ -89,14 +91,9 @@ fn curve_summaries(table: &Table) -> [Vec<String>; 3] {
 
 /// The lowest, mean and highest figure of each kind of path.
 fn spreads(table: &Table) -> Vec<String> {
-    let mut kinds = BTreeMap::<_, Vec<f64>>::new();
-    for cell in &table.cells {
-        if let Some((kind, value)) =
-            cell.siblings.as_ref().zip(cell.gb_per_s.or(cell.latency_seconds))
-        {
-            kinds.entry(kind).or_default().push(value);
-        }
-    }
+    let figure = |cell: &Cell| cell.gb_per_s.or(cell.latency_seconds);
+    let figures = table.cells.iter().filter_map(|cell| cell.siblings.as_ref().zip(figure(cell)));
+    let kinds = BTreeMap::from_iter(figures.into_group_map());
     let is_latency = table.cells.iter().any(|cell| cell.latency_seconds.is_some());
     let show = |value| if is_latency { format_seconds(value) } else { words::rate(Some(value)) };
     let spread = |(kind, mut values): (_, Vec<f64>)| {
@@ -116,9 +113,8 @@ fn singled_out(table: &Table) -> Vec<String> {
     let mut texts: Vec<_> =
         corrupt.map(|cell| format!("Corrupt: {}", table.name_of(cell))).collect();
     let odd = table.cells.iter().filter(|cell| cell.odd);
-    let mut odd: Vec<_> = odd.filter_map(|cell| Some((cell.share_of_siblings?, cell))).collect();
-    odd.sort_by(|a, b| a.0.total_cmp(&b.0));
-    texts.extend(odd.into_iter().map(|(share, cell)| {
+    let odd = odd.filter_map(|cell| Some((cell.share_of_siblings?, cell)));
+    texts.extend(odd.sorted_by(|a, b| a.0.total_cmp(&b.0)).map(|(share, cell)| {
         let (name, kind) = (table.name_of(cell), cell.siblings.as_deref().unwrap_or_default());
         let (figure, percent) = (figure(cell), 100.0 * share);
         format!("Odd: {name}, [{figure}], has {percent:.0}% of the usual speed ({kind})")

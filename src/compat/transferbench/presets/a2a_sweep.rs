@@ -1,5 +1,7 @@
 //! `a2asweep`: the transfers of `a2a` under each block size, unroll factor and block count.
 
+use itertools::iproduct;
+
 use super::a2a::Pairs;
 use super::choices::{check_product, tuned_test};
 use super::gfx_sweep::{RULE, cell};
@@ -54,10 +56,7 @@ pub(super) fn run(bench: &Bench, bytes: u64) -> Result<()> {
 
     let (transfers, factor) = transfers(bench, &pairs, sprays, bytes);
     check_product(&[block_sizes.len(), unrolls.len(), counts.len(), pairs.gpus as usize])?;
-    let rows: Vec<_> = block_sizes
-        .iter()
-        .flat_map(|&size| unrolls.iter().map(move |&unroll| (size, unroll)))
-        .collect();
+    let rows: Vec<_> = iproduct!(block_sizes, unrolls).collect();
     let mut tests = Vec::new();
     for &(size, unroll) in rows.iter().filter(|&&(size, unroll)| has_kernel(size, unroll)) {
         let tuning = Tuning { block_size: Some(size), unroll: Some(unroll), ..Tuning::default() };

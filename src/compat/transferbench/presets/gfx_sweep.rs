@@ -1,5 +1,7 @@
 //! `gfxsweep`: the same kernel transfers under every combination of settings.
 
+use itertools::iproduct;
+
 use super::choices::{check_product, tuned_test};
 use crate::compat::transferbench::bench::Bench;
 use crate::compat::transferbench::figures::{Measured, best, highest};
@@ -45,17 +47,8 @@ impl Setting {
             word_bytes(variables, "WORDSIZES", words)?;
         }
         check_product(&[&lists.each_ref().map(Vec::len)[..], &[counts]].concat())?;
-        let mut settings = vec![Self::default()];
-        for (at, list) in lists.iter().enumerate() {
-            let vary = |mut setting: Self| {
-                list.iter().map(move |&value| {
-                    setting.0[at] = value;
-                    setting
-                })
-            };
-            settings = settings.into_iter().flat_map(vary).collect();
-        }
-        Ok(settings)
+        let [orders, words, hints, sizes, unrolls] = lists;
+        Ok(iproduct!(orders, words, hints, sizes, unrolls).map(|one| Self(one.into())).collect())
     }
 
     fn tuning(self) -> Option<Tuning> {
@@ -140,10 +133,8 @@ pub(super) fn run(bench: &Bench, bytes: u64) -> Result<()> {
     let timing = Timing::read(bench, &transfers)?;
     bench.introduce(Some("GFX Sweep"))?;
 
-    let mut tests = Vec::new();
-    for tuning in settings.iter().filter_map(|setting| setting.tuning()) {
-        tests.extend(counts.iter().map(|&count| tuned_test(&transfers, tuning, count)));
-    }
+    let tunings = settings.iter().filter_map(|setting| setting.tuning());
+    let tests = iproduct!(tunings, &counts).map(|(one, &count)| tuned_test(&transfers, one, count));
     let mut runs = bench.start(tests)?;
 
     let (gap, timed) = (bench.options.style.separator(), timing.name());

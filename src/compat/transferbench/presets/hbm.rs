@@ -1,5 +1,7 @@
 //! `hbm`: each GPU in turn reads its own memory, under the best of several settings.
 
+use itertools::iproduct;
+
 use super::choices::check_product;
 use crate::compat::mean;
 use crate::compat::transferbench::bench::{Bench, test_of};
@@ -37,17 +39,13 @@ impl Setting {
         let step = unrolls.len() * words.len() * hints.len();
         check_product(&[counts.len(), sizes.len(), step, bench.cluster.gpus() as usize])?;
         let mut all = Vec::new();
-        for (&count, &size) in counts.iter().flat_map(|c| sizes.iter().map(move |s| (c, s))) {
-            for (&unroll, &word) in unrolls.iter().flat_map(|u| words.iter().map(move |w| (u, w))) {
-                if !has_kernel(size, unroll) {
-                    let text =
-                        format!("left out: BLOCKSIZES={size} with UNROLLS={unroll} has no kernel");
-                    bench.console.remark(&text);
-                    continue;
-                }
-                all.extend(
-                    hints.iter().map(|&hint| Self { shape: [count, size, unroll, word], hint }),
-                );
+        for (count, size, unroll, word, &hint) in iproduct!(counts, sizes, unrolls, words, hints) {
+            if has_kernel(size, unroll) {
+                all.push(Self { shape: [count, size, unroll, word], hint });
+            } else {
+                let text =
+                    format!("left out: BLOCKSIZES={size} with UNROLLS={unroll} has no kernel");
+                bench.console.remark(&text);
             }
         }
         Ok((all, step))
@@ -97,11 +95,9 @@ pub(super) fn run(bench: &Bench, size: Option<u64>) -> Result<Status> {
     bench.introduce(Some("HBM Bandwidth"))?;
 
     let mut tests = Vec::new();
-    for &index in &gpus {
-        for setting in &settings {
-            let reads = (0..ranks).map(|rank| setting.read(Location { rank, kind, index }, bytes));
-            tests.push(test_of(reads.collect::<Result<_>>()?));
-        }
+    for (&index, setting) in iproduct!(&gpus, &settings) {
+        let reads = (0..ranks).map(|rank| setting.read(Location { rank, kind, index }, bytes));
+        tests.push(test_of(reads.collect::<Result<_>>()?));
     }
     let mut runs = bench.start(tests)?;
     bench.print(match detail {

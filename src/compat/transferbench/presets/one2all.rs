@@ -1,5 +1,7 @@
 //! `one2all`: one GPU with every set of its peers.
 
+use itertools::iproduct;
+
 use super::choices::{MEMORY_LETTERS, check_product, with_count};
 use crate::compat::transferbench::bench::{Bench, test_of};
 use crate::compat::transferbench::figures::Measured;
@@ -29,18 +31,14 @@ fn read_kinds(bench: &Bench) -> Result<Vec<Kinds>> {
     let sources = variables.letters("SWEEP_SRC", "G", MEMORY_LETTERS)?;
     let movers = variables.letters("SWEEP_EXE", "G", "GD")?;
     let destinations = variables.letters("SWEEP_DST", "G", MEMORY_LETTERS)?;
-    let mut all = Vec::new();
-    for source in sources.into_iter().map(MemoryKind::from_letter) {
-        for mover in movers.iter().copied().filter_map(ExecutorKind::from_letter) {
-            for destination in destinations.iter().copied().map(MemoryKind::from_letter) {
-                let ends = source.iter().chain(&destination).count();
-                if ends == 2 || (ends == 1 && mover == ExecutorKind::Kernel) {
-                    all.push(Kinds { source, mover, destination });
-                }
-            }
-        }
-    }
-    Ok(all)
+    let kinds = |(source, mover, destination)| {
+        let [source, destination] = [source, destination].map(MemoryKind::from_letter);
+        let mover = ExecutorKind::from_letter(mover)?;
+        let ends = source.iter().chain(&destination).count();
+        let can_run = ends == 2 || (ends == 1 && mover == ExecutorKind::Kernel);
+        can_run.then_some(Kinds { source, mover, destination })
+    };
+    Ok(iproduct!(sources, movers, destinations).filter_map(kinds).collect())
 }
 
 struct Fan {
@@ -126,8 +124,8 @@ pub(super) fn run(bench: &Bench, bytes: u64) -> Result<()> {
     let sets = (fewest..=most).flat_map(|size| masks(gpus - 1, size));
     let sets: Vec<_> = sets.take(MAX_TESTS + 1).collect();
     check_product(&[tables.len(), sets.len()])?;
-    let tests = tables.iter().flat_map(|&kinds| sets.iter().map(move |&mask| (kinds, mask)));
-    let mut runs = bench.start(tests.map(|(kinds, mask)| test_of(fan.transfers(kinds, mask))))?;
+    let tests = iproduct!(&tables, &sets);
+    let mut runs = bench.start(tests.map(|(&kinds, &mask)| test_of(fan.transfers(kinds, mask))))?;
     for &kinds in &tables {
         bench.print(fan.heading(bench, kinds))?;
         for &mask in &sets {

@@ -1,7 +1,8 @@
 //! `sweep` and `rsweep`: sets of all the transfers that this host can make.
 
-use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
+
+use itertools::{Itertools, iproduct};
 
 use super::choices::{MEMORY_LETTERS, with_count};
 use crate::compat::transferbench::DEFAULT_BYTES;
@@ -73,31 +74,12 @@ fn candidates(bench: &Bench, bytes: u64) -> Result<Vec<Transfer>> {
             && validate::check(&tests, &bench.cluster.systems, &bench.cluster.inventory).is_ok()
     };
     let mut candidates = Vec::new();
-    for mover in movers {
-        for (from, to) in
-            sources.iter().flat_map(|from| destinations.iter().map(move |to| (from, to)))
-        {
-            let transfer = Transfer::new(from.as_slice(), mover, to.as_slice(), bytes);
-            let workers = if mover.kind == ExecutorKind::Cpu { threads } else { blocks };
-            candidates.extend(Some(with_count(transfer, workers)).filter(is_wanted));
-        }
+    for (mover, from, to) in iproduct!(movers, &sources, &destinations) {
+        let transfer = Transfer::new(from.as_slice(), mover, to.as_slice(), bytes);
+        let workers = if mover.kind == ExecutorKind::Cpu { threads } else { blocks };
+        candidates.extend(Some(with_count(transfer, workers)).filter(is_wanted));
     }
     Ok(candidates)
-}
-
-/// The sets of each size among `count` numbers, in lexicographic order.
-fn in_order(count: usize, sizes: RangeInclusive<usize>) -> impl Iterator<Item = Vec<usize>> {
-    std::iter::successors(Some(Vec::from_iter(0..*sizes.start())), move |set| {
-        let (mut next, size) = (set.clone(), set.len());
-        while let Some(last) = next.pop() {
-            let end = last + 1 + size - next.len();
-            if end <= count {
-                next.extend(last + 1..end);
-                return Some(next);
-            }
-        }
-        (size < *sizes.end()).then(|| Vec::from_iter(0..=size))
-    })
 }
 
 fn tests(
@@ -118,14 +100,12 @@ fn tests(
     };
     let draws_sizes = variables.switch("SWEEP_RAND_BYTES", false)?;
     let seed = variables.integer("SWEEP_SEED", fastrand::i32(0..).into())?;
-    let (mut random, mut ordered) =
-        (fastrand::Rng::with_seed(seed as u64), in_order(count, fewest..=most));
+    let mut random = fastrand::Rng::with_seed(seed as u64);
+    let mut ordered = (fewest..=most).flat_map(move |size| (0..count).combinations(size));
     Ok(std::iter::from_fn(move || {
         let set = if is_random {
             let size = random.usize(fewest..=most);
-            let mut set = random.choose_multiple(0..count, size);
-            set.sort_unstable();
-            set
+            random.choose_multiple(0..count, size).into_iter().sorted().collect()
         } else {
             ordered.next()?
         };

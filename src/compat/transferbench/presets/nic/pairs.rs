@@ -1,5 +1,7 @@
 //! `nicp2p`: every ordered pair of NICs over all ranks, in rounds that share no NIC.
 
+use itertools::iproduct;
+
 use super::{Copies, Endpoint, endpoints, labelled, memory_kind, rank_cells, rank_starts};
 use crate::compat::transferbench::bench::{Bench, test_of};
 use crate::compat::transferbench::table::{Table, rate_cell};
@@ -34,15 +36,9 @@ fn rank_rounds(ranks: usize) -> Vec<Round> {
 fn rounds(ranks: usize, nics: usize, ranks_at_once: usize, nics_at_once: usize) -> Vec<Round> {
     let mut rounds = Vec::new();
     for rank_pairs in rank_rounds(ranks).iter().flat_map(|round| round.chunks(ranks_at_once)) {
-        for shift in 0..nics {
-            for senders in Vec::from_iter(0..nics).chunks(nics_at_once) {
-                let between = |&(from, to): &(usize, usize)| {
-                    senders
-                        .iter()
-                        .map(move |nic| (from * nics + nic, to * nics + (nic + shift) % nics))
-                };
-                rounds.push(rank_pairs.iter().flat_map(between).collect());
-            }
+        for (shift, senders) in iproduct!(0..nics, Vec::from_iter(0..nics).chunks(nics_at_once)) {
+            let ends = |(&(from, to), nic)| (from * nics + nic, to * nics + (nic + shift) % nics);
+            rounds.push(iproduct!(rank_pairs, senders.iter().copied()).map(ends).collect());
         }
     }
     rounds
@@ -95,11 +91,8 @@ struct Results<'a> {
 
 impl<'a> Results<'a> {
     fn pairs(&self) -> Vec<(Endpoint<'a>, Endpoint<'a>, f64)> {
-        let mut pairs = Vec::new();
-        for (&from, rates) in self.senders.iter().zip(&self.rates) {
-            pairs.extend(self.receivers.iter().zip(rates).map(|(&to, &rate)| (from, to, rate)));
-        }
-        pairs
+        let ends = iproduct!(&self.senders, &self.receivers);
+        ends.zip(self.rates.concat()).map(|((&from, &to), rate)| (from, to, rate)).collect()
     }
 
     fn matrix(&self, copies: Copies) -> Table {

@@ -5,52 +5,48 @@ use std::fmt;
 use super::Tuning;
 use crate::system::{Gpu, System};
 
-/// A kind of memory. Null memory (`N`) is an empty list of locations.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) enum MemoryKind {
-    Pinned,
-    NearestPinned,
-    Coherent,
-    NonCoherent,
-    UncachedHost,
-    Pageable,
-    Device,
-    FineGrained,
-    UncachedDevice,
-    Managed,
-    Storage,
-    WriteCombined,
+/// Declares kinds, each with its letter in the transfer language and its description.
+macro_rules! kinds {
+    ($(#[$doc:meta])* $name:ident { $($kind:ident = $letter:literal, $description:literal;)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub(crate) enum $name { $($kind),+ }
+
+        impl $name {
+            pub(crate) fn from_letter(letter: char) -> Option<Self> {
+                match letter.to_ascii_uppercase() { $($letter => Some(Self::$kind),)+ _ => None }
+            }
+
+            pub(crate) fn letter(self) -> char {
+                match self { $(Self::$kind => $letter),+ }
+            }
+
+            pub(crate) fn description(self) -> &'static str {
+                match self { $(Self::$kind => $description),+ }
+            }
+        }
+    };
+}
+
+kinds! {
+    /// A kind of memory. Null memory (`N`) is an empty list of locations.
+    MemoryKind {
+        Pinned = 'C', "pinned host memory";
+        NearestPinned = 'P', "pinned host memory nearest a GPU";
+        Coherent = 'B', "coherent pinned host memory";
+        NonCoherent = 'D', "non-coherent pinned host memory";
+        UncachedHost = 'K', "uncached pinned host memory";
+        Pageable = 'H', "pageable host memory";
+        Device = 'G', "device memory";
+        FineGrained = 'F', "fine-grained device memory";
+        UncachedDevice = 'U', "uncached device memory";
+        Managed = 'M', "managed memory";
+        Storage = 'S', "storage";
+        WriteCombined = 'W', "write-combined pinned host memory";
+    }
 }
 
 impl MemoryKind {
-    const TABLE: [(Self, char, &'static str); 12] = [
-        (Self::Pinned, 'C', "pinned host memory"),
-        (Self::NearestPinned, 'P', "pinned host memory nearest a GPU"),
-        (Self::Coherent, 'B', "coherent pinned host memory"),
-        (Self::NonCoherent, 'D', "non-coherent pinned host memory"),
-        (Self::UncachedHost, 'K', "uncached pinned host memory"),
-        (Self::Pageable, 'H', "pageable host memory"),
-        (Self::Device, 'G', "device memory"),
-        (Self::FineGrained, 'F', "fine-grained device memory"),
-        (Self::UncachedDevice, 'U', "uncached device memory"),
-        (Self::Managed, 'M', "managed memory"),
-        (Self::Storage, 'S', "storage"),
-        (Self::WriteCombined, 'W', "write-combined pinned host memory"),
-    ];
-
-    pub(crate) fn from_letter(letter: char) -> Option<Self> {
-        let found = Self::TABLE.iter().find(|row| row.1.eq_ignore_ascii_case(&letter));
-        found.map(|row| row.0)
-    }
-
-    pub(crate) fn letter(self) -> char {
-        Self::TABLE[self as usize].1
-    }
-
-    pub(crate) fn description(self) -> &'static str {
-        Self::TABLE[self as usize].2
-    }
-
     /// Whether the bytes lie in a GPU's memory.
     pub(crate) fn is_on_gpu(self) -> bool {
         matches!(self, Self::Device | Self::FineGrained | Self::UncachedDevice | Self::Managed)
@@ -82,43 +78,20 @@ impl Location {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) enum ExecutorKind {
-    Cpu,
-    Kernel,
-    Dma,
-    Bulk,
-    Batch,
-    Nic,
-    NearestNic,
-    File,
+kinds! {
+    ExecutorKind {
+        Cpu = 'C', "CPU threads";
+        Kernel = 'G', "GPU kernel";
+        Dma = 'D', "copy engine";
+        Bulk = 'T', "bulk asynchronous copy";
+        Batch = 'B', "batched copy";
+        Nic = 'I', "NIC";
+        NearestNic = 'N', "nearest NIC";
+        File = 'F', "file I/O";
+    }
 }
 
 impl ExecutorKind {
-    const TABLE: [(Self, char, &'static str); 8] = [
-        (Self::Cpu, 'C', "CPU threads"),
-        (Self::Kernel, 'G', "GPU kernel"),
-        (Self::Dma, 'D', "copy engine"),
-        (Self::Bulk, 'T', "bulk asynchronous copy"),
-        (Self::Batch, 'B', "batched copy"),
-        (Self::Nic, 'I', "NIC"),
-        (Self::NearestNic, 'N', "nearest NIC"),
-        (Self::File, 'F', "file I/O"),
-    ];
-
-    pub(crate) fn from_letter(letter: char) -> Option<Self> {
-        let found = Self::TABLE.iter().find(|row| row.1.eq_ignore_ascii_case(&letter));
-        found.map(|row| row.0)
-    }
-
-    pub(crate) fn letter(self) -> char {
-        Self::TABLE[self as usize].1
-    }
-
-    pub(crate) fn description(self) -> &'static str {
-        Self::TABLE[self as usize].2
-    }
-
     pub(crate) fn is_nic(self) -> bool {
         matches!(self, Self::Nic | Self::NearestNic)
     }

@@ -1,6 +1,7 @@
 //! Text files as people save them.
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use itertools::Itertools;
 
 const MAX_QUOTED_CHARS: usize = 40;
 
@@ -48,6 +49,16 @@ pub(crate) fn quoted(text: &str) -> String {
         Some((end, _)) => format!("'{}...'", printable(&text[..end])),
         None => format!("'{}'", printable(text)),
     }
+}
+
+/// Such as `0-15,32-47`.
+pub(crate) fn ranges(numbers: impl IntoIterator<Item = u32>) -> String {
+    let numbers: Vec<_> = numbers.into_iter().sorted().collect();
+    let range = |run: &[u32]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(range).join(",")
 }
 
 /// Whether it is a space of no width, which editors and web pages slip into text.

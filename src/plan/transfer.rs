@@ -203,6 +203,10 @@ impl Transfer {
 // Displays leave rank 0 out. The alternate form, `{:#}`, names every rank, as it must
 // whenever there are several.
 
+pub(crate) fn spelled(part: impl fmt::Display, several_ranks: bool) -> String {
+    if several_ranks { format!("{part:#}") } else { part.to_string() }
+}
+
 fn write_rank(f: &mut fmt::Formatter, rank: u32) -> fmt::Result {
     if rank != 0 || f.alternate() { write!(f, "R{rank}") } else { Ok(()) }
 }
@@ -249,15 +253,22 @@ impl fmt::Display for ExecutorId {
     }
 }
 
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write_route(f, self, None)
+    }
+}
+
 /// The short form, without the size.
 impl fmt::Display for Transfer {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Some(pong) = &self.pong else { return write_route(f, &self.route, self.workers) };
-        f.write_str("(")?;
-        write_route(f, &self.route, None)?;
-        write!(f, ")+{}(", pong.laps)?;
-        write_route(f, &pong.route, None)?;
-        f.write_str(")")
+        match self.pong.as_deref() {
+            None => write_route(f, &self.route, self.workers),
+            Some(Pong { route, laps }) => {
+                let [ping, pong] = [&self.route, route].map(|half| spelled(half, f.alternate()));
+                write!(f, "({ping})+{laps}({pong})")
+            }
+        }
     }
 }
 

@@ -77,12 +77,7 @@ impl CuMask {
 
 impl std::fmt::Display for CuMask {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let units: Vec<_> = self.units().collect();
-        let ranges = units.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => run[0].to_string(),
-        });
-        f.write_str(&ranges.collect::<Vec<_>>().join(","))
+        f.write_str(&crate::text::ranges(self.units()))
     }
 }
 

@@ -7,7 +7,7 @@ use super::ranks::TbRanks;
 use crate::engine::Settings;
 use crate::error::Result;
 use crate::plan::language::Inventory;
-use crate::plan::{ExecutorId, ExecutorKind, Location, NicOptions, Route, Test};
+use crate::plan::{ExecutorId, ExecutorKind, Location, NicOptions, Test};
 use crate::report;
 use crate::session::{Request, Session, Size};
 use crate::system::{Gpu, System, Vendor};
@@ -75,7 +75,7 @@ impl Cluster {
 
     /// With ranks only if there are several.
     pub(super) fn spell(&self, part: impl std::fmt::Display) -> String {
-        if self.ranks() > 1 { format!("{part:#}") } else { part.to_string() }
+        crate::plan::spelled(part, self.ranks() > 1)
     }
 
     pub(super) fn spell_all(&self, locations: &[Location]) -> String {
@@ -83,12 +83,6 @@ impl Cluster {
             [] => "N".into(),
             _ => locations.iter().map(|location| self.spell(location)).collect(),
         }
-    }
-
-    /// Such as `G0->G0->G1`.
-    pub(super) fn spell_route(&self, route: &Route) -> String {
-        let (from, to) = (self.spell_all(&route.sources), self.spell_all(&route.destinations));
-        format!("{from}->{}->{to}", self.spell(route.mover))
     }
 }
 

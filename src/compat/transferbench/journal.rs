@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 
 use crate::error::{Error, Result};
-use crate::plan::{Location, Route, Transfer};
+use crate::plan::Transfer;
 
 pub(super) struct Journal {
     file: File,
@@ -30,21 +30,9 @@ impl Journal {
 
 /// With every rank named, or the line would run once for each rank.
 pub(super) fn advanced_line(transfers: &[Transfer]) -> String {
-    let ends = |locations: &[Location]| match locations {
-        [] => "N".into(),
-        _ => locations.iter().map(|location| format!("{location:#}")).collect::<String>(),
-    };
-    let route = |route: &Route| {
-        format!("{}->{:#}->{}", ends(&route.sources), route.mover, ends(&route.destinations))
-    };
-    let entry = |transfer: &Transfer| match &transfer.pong {
-        Some(pong) => {
-            format!(" ({}) +{} ({})", route(&transfer.route), pong.laps, route(&pong.route))
-        }
-        None => {
-            let workers = transfer.workers.unwrap_or(1);
-            format!(" ({} {workers} {})", route(&transfer.route), transfer.bytes)
-        }
+    let entry = |Transfer { route, workers, bytes, pong, .. }: &Transfer| match pong {
+        Some(pong) => format!(" ({route:#}) +{} ({:#})", pong.laps, pong.route),
+        None => format!(" ({route:#} {} {bytes})", workers.unwrap_or(1)),
     };
     format!("-{}{}\n", transfers.len(), transfers.iter().map(entry).collect::<String>())
 }

@@ -92,7 +92,7 @@ fn transfer_row(number: usize, measured: &Measured, cluster: &Cluster) -> [Strin
             lap_cell(figure.seconds),
             time_cell(figure.seconds * f64::from(pong.laps)),
             format!("{:8} laps ", pong.laps),
-            format!(" {} <+> {}", cluster.spell_route(route), cluster.spell_route(&pong.route)),
+            format!(" {} <+> {}", cluster.spell(route), cluster.spell(&pong.route)),
         ];
     }
     let path = format!(

@@ -111,9 +111,9 @@ pub(super) fn run(bench: &Bench, lines: &Lines, size: u64) -> Result<()> {
 
 pub(super) fn listing(bench: &Bench, transfers: &[Transfer]) -> String {
     let line = |(number, transfer): (usize, &Transfer)| {
-        let route = bench.cluster.spell_route(&transfer.route);
+        let route = bench.cluster.spell(&transfer.route);
         let Some(pong) = &transfer.pong else { return format!("Transfer {number:5}: ({route})\n") };
-        let back = bench.cluster.spell_route(&pong.route);
+        let back = bench.cluster.spell(&pong.route);
         format!("Transfer {number:5}: PingPong +{}: ({route}) <+> ({back})\n", pong.laps)
     };
     transfers.iter().enumerate().map(line).collect()

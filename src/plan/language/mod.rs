@@ -19,7 +19,7 @@ pub(crate) use inventory::*;
 pub(crate) use script::Script;
 pub(crate) use wildcards::far_end;
 
-use super::{ExecutorKind, Test, Transfer};
+use super::{ExecutorKind, Test, Transfer, spelled};
 use crate::units::compact_size;
 
 pub(crate) const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -50,7 +50,7 @@ pub(crate) fn check_worker_limit(kind: ExecutorKind, workers: u32) -> Result<(),
 /// The test as a short-form line that expands to the same transfers.
 pub(crate) fn to_line(test: &Test, several_ranks: bool) -> String {
     let word = |transfer: &Transfer| {
-        let route = if several_ranks { format!("{transfer:#}") } else { transfer.to_string() };
+        let route = spelled(transfer, several_ranks);
         match transfer.pong {
             Some(_) => route,
             None => format!("{route}@{}", compact_size(transfer.bytes)),

@@ -22,7 +22,7 @@ pub(crate) use warnings::warnings;
 
 use self::devices::Hardware;
 use super::language::Inventory;
-use super::{ExecutorKind, Route, Test, Transfer};
+use super::{ExecutorKind, Route, Test, Transfer, spelled};
 use crate::error::{Error, Result};
 use crate::system::System;
 
@@ -90,10 +90,6 @@ fn check_sub_index_agrees(
 /// Such as `executor D (copy engine)`.
 fn executor_name(kind: ExecutorKind) -> String {
     format!("executor {} ({})", kind.letter(), kind.description())
-}
-
-fn spelled(transfer: &Transfer, several_ranks: bool) -> String {
-    if several_ranks { format!("{transfer:#}") } else { transfer.to_string() }
 }
 
 fn refusal(test: &Test, transfer: &Transfer, several_ranks: bool, cause: &str) -> Error {

@@ -5,18 +5,8 @@ use crate::render::grid::Grid;
 use crate::render::words::{paragraph, rate};
 use crate::system::System;
 use crate::system::survey::{Counter, Survey};
+use crate::text::ranges;
 use crate::units::approximate_size;
-
-/// Such as `0-15,32-47`.
-fn ranges(cpus: &[u32]) -> String {
-    let mut cpus = cpus.to_vec();
-    cpus.sort_unstable();
-    let range = |run: &[u32]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    };
-    cpus.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(range).collect::<Vec<_>>().join(",")
-}
 
 pub(super) fn nodes(system: &System, survey: &Survey) -> Vec<String> {
     let mut grid =
@@ -27,7 +17,7 @@ pub(super) fn nodes(system: &System, survey: &Survey) -> Vec<String> {
             format!("C{index}"),
             node.id.to_string(),
             survey.settings.socket_of_node.get(&node.id).map(u32::to_string).unwrap_or_default(),
-            if node.cpus.is_empty() { "none".into() } else { ranges(&node.cpus) },
+            if node.cpus.is_empty() { "none".into() } else { ranges(node.cpus.clone()) },
             or_unknown(node.total_bytes.map(approximate_size)),
             nic_labels(&node.nearest_nics),
             distances.map(u32::to_string).collect::<Vec<_>>().join(" "),

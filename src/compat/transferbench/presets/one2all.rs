@@ -97,7 +97,7 @@ impl Fan {
         }
         text += &format!(" {} {}", measured.transfers.len(), self.workers);
         for route in measured.transfers.iter().map(|transfer| &transfer.route) {
-            text += &format!(" ({})", cluster.spell_route(route).replace("->", " "));
+            text += &format!(" ({})", cluster.spell(route).replace("->", " "));
         }
         text + "\n"
     }

@@ -50,10 +50,6 @@ pub(super) fn span(transfers: &[report::Transfer], sample: usize, passes: u32) -
 }
 
 pub(super) fn are_peers(system: &System, one: u32, other: u32) -> bool {
-    one != other && reaches(system, one, other) && reaches(system, other, one)
-}
-
-/// Whether one GPU can access another's memory.
-pub(super) fn reaches(system: &System, from: u32, to: u32) -> bool {
-    system.gpus[from as usize].peers.get(to as usize).is_some_and(|link| link.access)
+    let reaches = |from: u32, to| system.gpus[from as usize].has_access_to(to);
+    one != other && reaches(one, other) && reaches(other, one)
 }

@@ -16,24 +16,6 @@ pub(super) fn test(name: &str, transfers: Vec<Transfer>) -> plan::Test {
     plan::Test { name: name.into(), origin: Some(name.into()), transfers, ..plan::Test::default() }
 }
 
-/// Checks all the tests against the hardware before any runs. Their sizes are never lowered,
-/// since thresholds are tuned to them.
-pub(super) fn session<'a>(
-    system: &System,
-    mut settings: Settings,
-    tests: impl IntoIterator<Item = &'a plan::Test>,
-) -> Result<Session> {
-    let tests: Vec<_> = tests.into_iter().cloned().collect();
-    let transfers = || tests.iter().flat_map(|test| &test.transfers);
-    // These tools have no flag for the timeout, so it grows with the longest iteration.
-    let moved = transfers().map(|one| one.bytes.saturating_mul(one.tuning.passes().into())).max();
-    settings.timeout += Duration::from_secs(moved.unwrap_or(0) / SLOWEST_BYTES_PER_SECOND);
-    let sizes = || transfers().map(|transfer| transfer.bytes);
-    let (first, last) = (sizes().min().unwrap_or(0), sizes().max().unwrap_or(0));
-    let size = Size::Given(SizeRange { first, last });
-    Session::prepare_alone(&Request::new(settings, size), &tests, system.clone())
-}
-
 pub(super) struct Meter {
     session: Session,
     /// The worst so far.
@@ -41,8 +23,25 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    pub(super) fn new(session: Session) -> Self {
-        Self { session, status: Status::Skipped }
+    /// Checks all the tests against the hardware before any runs. Their sizes are never lowered,
+    /// since thresholds are tuned to them.
+    pub(super) fn new<'a>(
+        system: &System,
+        mut settings: Settings,
+        tests: impl IntoIterator<Item = &'a plan::Test>,
+    ) -> Result<Self> {
+        let tests: Vec<_> = tests.into_iter().cloned().collect();
+        let transfers = || tests.iter().flat_map(|test| &test.transfers);
+        // These tools have no flag for the timeout, so it grows with the longest iteration.
+        let moved = transfers().map(|one| one.bytes.saturating_mul(one.tuning.passes().into()));
+        settings.timeout +=
+            Duration::from_secs(moved.max().unwrap_or(0) / SLOWEST_BYTES_PER_SECOND);
+        let sizes = || transfers().map(|transfer| transfer.bytes);
+        let (first, last) = (sizes().min().unwrap_or(0), sizes().max().unwrap_or(0));
+        let size = Size::Given(SizeRange { first, last });
+        let session =
+            Session::prepare_alone(&Request::new(settings, size), &tests, system.clone())?;
+        Ok(Self { session, status: Status::Skipped })
     }
 
     /// The result if the test passed. Otherwise standard error has heard why not.

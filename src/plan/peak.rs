@@ -1,5 +1,6 @@
 //! The plan of `busmark peak`: every operation on every memory, across sizes.
 
+use super::presets::devices::all_of;
 use super::{CacheHint, ExecutorId, ExecutorKind, Location, MemoryKind, Test, Transfer, Tuning};
 use crate::report::Place;
 use crate::report::peak::{
@@ -34,11 +35,9 @@ fn on_chip_table(gpu: u32) -> String {
 }
 
 pub(crate) fn tests(system: &System, sizes: SizeRange, scope: Scope) -> Vec<Test> {
-    let gpus = (0..system.gpus.len() as u32).map(|gpu| Location::new(MemoryKind::Device, gpu));
-    let nodes = (0..).zip(&system.numa_nodes).filter(|(_, node)| node.memory_allowed);
-    let all = gpus.chain(nodes.map(|(index, _)| Location::new(MemoryKind::Pinned, index)));
+    let all = [MemoryKind::Device, MemoryKind::Pinned].map(|kind| all_of(system, kind)).concat();
     let mut tests = Vec::new();
-    for memory in scope.memory.map_or_else(|| all.collect(), |memory| vec![memory]) {
+    for memory in scope.memory.map_or(all, |memory| vec![memory]) {
         if !memory.kind.is_on_gpu() {
             tests.extend(host_memory(system, memory, sizes, scope.ladder));
             continue;

@@ -47,10 +47,9 @@ fn run(options: &Options) -> Result<Status> {
     };
     let tests: Vec<_> = options.directions.iter().map(tests_of).collect();
     let settings = Settings { length: Length::Iterations(1), warmups: 1, ..Settings::default() };
-    let session = meter::session(&system, settings, tests.iter().flatten())?;
+    let mut meter = Meter::new(&system, settings, tests.iter().flatten())?;
     print(&preamble(options, &system, &gpus))?;
 
-    let mut meter = Meter::new(session);
     for (&direction, tests) in options.directions.iter().zip(&tests) {
         // The sum over the GPUs, unless one of them has no rate.
         let mut totals = vec![Some(0.0); options.sizes.len()];

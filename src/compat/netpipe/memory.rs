@@ -24,8 +24,8 @@ pub(super) fn run(options: &Options, ranks: &Ranks) -> Result<Status> {
     let settings = Settings { length: Length::Iterations(1), warmups: 0, ..Settings::default() };
     let at_least = |&bytes: &u64| test(options, node, bytes, options.plan.repeats.unwrap_or(1));
     let tests: Vec<_> = sizes.iter().map(at_least).collect();
-    let session = ranks.agree(meter::session(&system, settings, &tests))?;
-    let (mut meter, mut screen) = (Meter::new(session), Screen::open(options, ranks)?);
+    let mut meter = ranks.agree(Meter::new(&system, settings, &tests))?;
+    let mut screen = Screen::open(options, ranks)?;
 
     let mut last_time = GUESSED_SECONDS.0 + GUESSED_SECONDS.1 * sizes[0] as f64;
     for bytes in sizes {

@@ -18,7 +18,7 @@ pub(super) fn document(events: &[Event], error: Option<&Error>, options: &Option
                 let listed = |device| format!("{device}: ({})", machine.host);
                 root["GPU Device list"] = machine.devices.iter().map(listed).collect();
             }
-            Event::Unknown { name, .. } => cases.push(json!({ "name": name, "status": "ERROR" })),
+            Event::Unknown(name) => cases.push(json!({ "name": name, "status": "ERROR" })),
             Event::Waived(name) => cases.push(json!({ "name": name, "status": "Waived" })),
             Event::Measured { case, matrices, failure } => {
                 let mut entry = json!({ "name": case.name, "status": "Passed" });

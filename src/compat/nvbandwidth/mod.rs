@@ -14,12 +14,12 @@ use self::figures::{Matrix, Reading};
 use self::machine::Machine;
 use self::options::{DEFAULT_MIB, Options};
 use super::copies;
-use super::meter::{self, Meter};
+use super::meter::Meter;
 use crate::console::print;
 use crate::error::{Error, Result};
 use crate::plan::{self, Transfer};
 use crate::report::{self, Status};
-use crate::text::{printable, quoted};
+use crate::text::quoted;
 
 const VERSION: &str = "v0.8";
 const BUILD: &str = concat!("busmark-", env!("CARGO_PKG_VERSION"));
@@ -31,7 +31,7 @@ const SMALL_BUFFER_NOTE: &str = "NOTE: You have chosen a buffer size that is sma
 enum Event<'a> {
     SmallBuffer,
     Machine(Machine),
-    Unknown { name: &'a str, message: String },
+    Unknown(&'a str),
     Waived(&'a str),
     Running(&'a str),
     Samples(String),
@@ -102,14 +102,14 @@ fn run<'a>(cases: &'a [Case], output: &mut Output<'a>) -> Result<Status> {
     let with_cells = |case: &'a Case| (case, case.cells(&system, options));
     let planned: Vec<_> = chosen.into_iter().map(|choice| choice.map(with_cells)).collect();
     let tests = planned.iter().flatten().flat_map(|(_, cells)| tests_in(cells));
-    let session = meter::session(&system, options.settings(), tests)?;
-    let mut suite = Suite { meter: Meter::new(session), earlier: Vec::new() };
+    let meter = Meter::new(&system, options.settings(), tests)?;
+    let mut suite = Suite { meter, earlier: Vec::new() };
     let (mut unknown, mut waived) = (Vec::new(), Vec::new());
     for choice in &planned {
         match choice {
             Err(name) => {
                 unknown.push(quoted(name));
-                output.add(Event::Unknown { name, message: not_found(name) })?;
+                output.add(Event::Unknown(name))?;
             }
             Ok((case, cells)) if tests_in(cells).next().is_none() => {
                 waived.push(case.name.as_str());
@@ -137,13 +137,6 @@ fn run<'a>(cases: &'a [Case], output: &mut Output<'a>) -> Result<Status> {
 
 fn tests_in(cells: &Cells) -> impl Iterator<Item = &plan::Test> {
     cells.iter().flatten().flatten()
-}
-
-fn not_found(name: &str) -> String {
-    match name.parse::<i64>() {
-        Ok(_) => format!("Testcase index {name} out of bound!"),
-        Err(_) => format!("Testcase {} not found!", printable(name)),
-    }
 }
 
 struct Suite<'a> {

@@ -3,6 +3,7 @@
 use super::figures::Matrix;
 use super::machine::Machine;
 use super::{BUILD, Event, Options, SMALL_BUFFER_NOTE, VERSION};
+use crate::text::printable;
 
 const CLOSING_NOTE: &str = "\
 NOTE: The reported results may not reflect the full capabilities of the platform.
@@ -24,7 +25,10 @@ pub(super) fn of(event: &Event, options: &Options) -> String {
                  Driver Version: {driver_version}\n\n{host}\n{devices}\n"
             )
         }
-        Event::Unknown { message, .. } => format!("ERROR: {message}\n"),
+        Event::Unknown(name) => match name.parse::<i64>() {
+            Ok(_) => format!("ERROR: Testcase index {name} out of bound!\n"),
+            Err(_) => format!("ERROR: Testcase {} not found!\n", printable(name)),
+        },
         Event::Waived(_) => "Waived: \n".into(),
         Event::Running(name) => format!("Running {name}.\n"),
         Event::Samples(lines) => lines.clone(),

@@ -1,6 +1,6 @@
 //! The machine as rocm-bandwidth-test numbers it: a CPU for each NUMA node, and then the GPUs.
 
-use crate::compat::copies::{are_peers, reaches};
+use crate::compat::copies::are_peers;
 use crate::plan::{Location, MemoryKind};
 use crate::system::{Gpu, System};
 
@@ -66,7 +66,7 @@ impl Machine {
         match (from, to) {
             (_, Cpu(_)) => true,
             (Cpu(_), Device::Gpu(gpu)) => self.gpu(gpu).host_addressable,
-            (Device::Gpu(from), Device::Gpu(to)) => reaches(&self.system, from, to),
+            (Device::Gpu(from), Device::Gpu(to)) => self.gpu(from).has_access_to(to),
         }
     }
 

@@ -156,8 +156,7 @@ fn measure(
     let tests: Vec<_> = paths.iter().flat_map(tests_of).collect();
     let settings =
         Settings { length: Length::Iterations(iterations), warmups: 0, ..Settings::default() };
-    let session = meter::session(&machine.system, settings, &tests)?;
-    let (mut meter, mut measured) = (Meter::new(session), Vec::new());
+    let (mut meter, mut measured) = (Meter::new(&machine.system, settings, &tests)?, Vec::new());
     for (&path, tests) in paths.iter().zip(tests.chunks(sizes.len())) {
         let mut timings = Vec::new();
         for (&bytes, test) in sizes.iter().zip(tests) {

@@ -53,11 +53,7 @@ pub(super) fn main(arguments: &[String]) -> u8 {
     let (variables, mut console) = (Variables::new(look_up), Console::new(crate::console::print));
     let (tb_ranks, systems) = match assemble(arguments, &variables, &mut console) {
         Ok(assembled) => assembled,
-        Err(Error::Interrupted) => return Status::Interrupted.exit_status(),
-        Err(error) => {
-            console.complain(&error);
-            return FAILURE;
-        }
+        Err(error) => return conclude(Err(error), FAILURE, &console),
     };
     let status = respond(arguments, &Cluster::new(systems, tb_ranks.clone()), &variables, &console);
     tb_ranks.map_or(status, |tb_ranks| tb_ranks.leave(status, &console))
@@ -78,13 +74,9 @@ fn assemble(
     })
 }
 
-fn respond(
-    arguments: &[String],
-    cluster: &Cluster,
-    variables: &Variables,
-    console: &Console,
-) -> u8 {
-    let conclude = |outcome: Result<Status>, failure: u8| match outcome {
+/// The exit status, which is `failure` for all that did not pass and was not interrupted.
+fn conclude(outcome: Result<Status>, failure: u8, console: &Console) -> u8 {
+    match outcome {
         Ok(Status::Pass) => 0,
         Ok(_) => failure,
         Err(Error::Interrupted) => Status::Interrupted.exit_status(),
@@ -92,7 +84,15 @@ fn respond(
             console.complain(&error);
             failure
         }
-    };
+    }
+}
+
+fn respond(
+    arguments: &[String],
+    cluster: &Cluster,
+    variables: &Variables,
+    console: &Console,
+) -> u8 {
     let execute = || {
         let prepare = |defaults| Bench::new(cluster, variables, console, defaults);
         let Some((command, rest)) = arguments.split_first() else {
@@ -114,7 +114,7 @@ fn respond(
                 let bench = prepare(preset.defaults)?;
                 let outcome = preset.execute(&bench, size);
                 let whole = |status| if fault.is_some() { Status::Fail } else { status };
-                Ok(conclude(outcome.map(whole), preset.failure))
+                Ok(conclude(outcome.map(whole), preset.failure, console))
             }
             None => {
                 if let Some(dump) = variables.text("TB_DUMP_CFG_FILE") {
@@ -124,7 +124,7 @@ fn respond(
             }
         }
     };
-    execute().unwrap_or_else(|error| conclude(Err(error), FAILURE))
+    execute().unwrap_or_else(|error| conclude(Err(error), FAILURE, console))
 }
 
 fn fixed_text(command: &str) -> Option<String> {

@@ -28,9 +28,8 @@ pub(super) fn options(variables: &Variables) -> Result<NicOptions> {
     };
     let byte = |name, allowed| given(name, allowed).map(|value| value.map(|value| value as u8));
     let chunk = given("NIC_CHUNK_BYTES", WORD_BYTES..=1 << 31)?;
-    if chunk.is_some_and(|bytes| !bytes.is_multiple_of(WORD_BYTES)) {
-        return Err(variables.refusal("NIC_CHUNK_BYTES", "it must be a multiple of 4"));
-    }
+    let is_whole = chunk.is_none_or(|bytes| bytes.is_multiple_of(WORD_BYTES));
+    variables.require(is_whole, "NIC_CHUNK_BYTES", "it must be a multiple of 4")?;
     let ordering =
         if variables.switch("NIC_RELAX_ORDER", true)? { Switch::On } else { Switch::Off };
     Ok(NicOptions {

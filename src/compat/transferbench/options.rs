@@ -211,17 +211,12 @@ pub(super) fn word_bytes(variables: &Variables, name: &str, words: u32) -> Resul
 }
 
 pub(super) fn check_block_size(variables: &Variables, name: &str, threads: u32) -> Result<()> {
-    match threads.is_multiple_of(64) {
-        true => Ok(()),
-        false => Err(variables.refusal(name, "a block's size is a multiple of 64")),
-    }
+    variables.require(threads.is_multiple_of(64), name, "a block's size is a multiple of 64")
 }
 
 pub(super) fn check_unroll(variables: &Variables, name: &str, unroll: u32) -> Result<()> {
-    match unroll {
-        1..=8 | 16 | MAX_UNROLL => Ok(()),
-        _ => Err(variables.refusal(name, "the unroll factors are 1 to 8, 16 and 32")),
-    }
+    let is_known = matches!(unroll, 1..=8 | 16 | MAX_UNROLL);
+    variables.require(is_known, name, "the unroll factors are 1 to 8, 16 and 32")
 }
 
 /// The runtime does not tell, so this goes by the products that are known.

@@ -29,7 +29,7 @@ pub(super) fn require_index(system: &System, flag: Flag, gpu: u32) -> Result<()>
 }
 
 /// Memory of this kind on every GPU, or on every NUMA node that has some to give.
-pub(super) fn all_of(system: &System, kind: MemoryKind) -> Vec<Location> {
+pub(crate) fn all_of(system: &System, kind: MemoryKind) -> Vec<Location> {
     let indices: Vec<u32> = if kind.is_indexed_by_gpu() {
         (0..system.gpus.len() as u32).collect()
     } else {

@@ -20,6 +20,16 @@ pub(crate) enum Executor {
     Bulk,
 }
 
+impl Executor {
+    pub(crate) fn kind(self) -> ExecutorKind {
+        match self {
+            Self::Kernel => ExecutorKind::Kernel,
+            Self::Dma => ExecutorKind::Dma,
+            Self::Bulk => ExecutorKind::Bulk,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub(crate) enum GpuMemory {
     #[default]
@@ -150,12 +160,7 @@ impl GpuCopyOptions {
     }
 
     pub(crate) fn mover(&self, gpu: u32) -> ExecutorId {
-        let kind = match self.executor.unwrap_or_default() {
-            Executor::Kernel => ExecutorKind::Kernel,
-            Executor::Dma => ExecutorKind::Dma,
-            Executor::Bulk => ExecutorKind::Bulk,
-        };
-        ExecutorId::new(kind, gpu)
+        ExecutorId::new(self.executor.unwrap_or_default().kind(), gpu)
     }
 
     /// Such as `kernel` or `dma, managed memory`.

@@ -6,7 +6,7 @@
 pub(crate) mod a2a;
 mod command;
 mod counts;
-mod devices;
+pub(crate) mod devices;
 pub(crate) mod fan;
 mod flow;
 pub(crate) mod latency;

@@ -101,7 +101,7 @@ fn ends(system: &System, letters: &str) -> Vec<Vec<Location>> {
     letters.chars().flat_map(of_letter).collect()
 }
 
-fn movers(system: &System, letters: &str) -> Vec<ExecutorId> {
+pub(crate) fn movers(system: &System, letters: &str) -> Vec<ExecutorId> {
     let of_kind = |kind: ExecutorKind| {
         let count = if kind.is_gpu() { system.gpus.len() } else { system.numa_nodes.len() };
         (0..count as u32).map(move |index| ExecutorId::new(kind, index))

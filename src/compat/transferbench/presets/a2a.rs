@@ -1,9 +1,10 @@
 //! `a2a`: within each rank, every GPU to every other, in one test.
 
-use super::choices::{by_nearest_nics, executor_at, executor_name, memory_name, with_count};
+use super::choices::{by_nearest_nics, executor_name, memory_name, with_count};
 use super::matrix::{Row, with_totals};
 use crate::compat::mean;
 use crate::compat::transferbench::bench::Bench;
+use crate::compat::transferbench::cluster::mover_at;
 use crate::compat::transferbench::figures::{Measured, sum};
 use crate::compat::transferbench::options::family;
 use crate::compat::transferbench::table::{Alignment, Table, rate_cell};
@@ -59,7 +60,7 @@ impl Pairs {
         bytes: u64,
     ) -> Transfer {
         let worker = if self.remote_read { to } else { from };
-        self.mode.transfer(from, executor_at(by, worker), to, bytes)
+        self.mode.transfer(from, mover_at(by.kind(), worker), to, bytes)
     }
 }
 
@@ -69,9 +70,8 @@ pub(super) fn run(bench: &Bench, bytes: u64) -> Result<()> {
     let (workers, queue_pairs) = (bench.blocks("NUM_SUB_EXEC", 8)?, bench.queue_pairs(0)?);
     let extremes = bench.variables.number("NUM_RESULTS", (ranks > 1).into(), 0..=ranks / 2)?;
     let in_full = bench.variables.switch("SHOW_DETAILS", false)?;
-    if executor != Executor::Kernel && pairs.mode != Mode::COPY {
-        return Err(bench.variables.refusal("A2A_MODE", "executors D and T only copy"));
-    }
+    let can_run = executor == Executor::Kernel || pairs.mode == Mode::COPY;
+    bench.variables.require(can_run, "A2A_MODE", "executors D and T only copy")?;
     bench.introduce(Some("AllToAll"))?;
 
     // Each transfer, with its sender and its column.

@@ -49,9 +49,8 @@ pub(super) fn run(bench: &Bench, bytes: u64) -> Result<()> {
     let shows_fastest = !variables.switch("SHOW_MIN_ONLY", true)?;
     let (sprays, verbose) =
         (variables.switch("USE_SPRAY", false)?, variables.switch("VERBOSE", false)?);
-    if sprays && pairs.mode.destinations > 1 {
-        return Err(variables.refusal("USE_SPRAY", "A2A_MODE has several destinations"));
-    }
+    let can_run = !sprays || pairs.mode.destinations <= 1;
+    variables.require(can_run, "USE_SPRAY", "A2A_MODE has several destinations")?;
     bench.introduce(Some("AllToAll"))?;
 
     let (transfers, factor) = transfers(bench, &pairs, sprays, bytes);

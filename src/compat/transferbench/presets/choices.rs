@@ -7,7 +7,7 @@ use crate::compat::transferbench::options::{
 };
 use crate::error::{Error, Result};
 use crate::plan::language::{MAX_BLOCKS, MAX_THREADS};
-use crate::plan::presets::{Executor, GpuCopyOptions, GpuMemory, HostMemory, MAX_TESTS};
+use crate::plan::presets::{Executor, GpuMemory, HostMemory, MAX_TESTS};
 use crate::plan::{ExecutorId, ExecutorKind, Location, MemoryKind, Test, Transfer, Tuning};
 use crate::system::System;
 
@@ -47,13 +47,6 @@ pub(super) fn with_count(transfer: Transfer, workers: u32) -> Transfer {
         workers: (transfer.route.mover.kind != ExecutorKind::Dma).then_some(workers),
         ..transfer
     }
-}
-
-/// The executor of this kind on the GPU that holds `memory`.
-pub(super) fn executor_at(executor: Executor, memory: Location) -> ExecutorId {
-    let mover = GpuCopyOptions { executor: Some(executor), ..GpuCopyOptions::default() }
-        .mover(memory.index);
-    ExecutorId { rank: memory.rank, ..mover }
 }
 
 /// One point of a sweep.

@@ -5,6 +5,7 @@ use super::matrix::Row;
 use crate::compat::transferbench::bench::Bench;
 use crate::compat::transferbench::figures::best;
 use crate::error::Result;
+use crate::plan::presets::devices::all_of;
 use crate::plan::presets::scaling::{self as native, Sweep};
 use crate::plan::presets::{Counts, GpuCopyOptions, Plan, local_remote};
 use crate::plan::{Location, MemoryKind};
@@ -14,9 +15,7 @@ use crate::units::SizeRange;
 fn read_sweep(bench: &Bench, gpus: u32) -> Result<Sweep> {
     let local_gpu = bench.variables.number("LOCAL_IDX", 0, 0..=gpus - 1)?;
     let (first, last) = (bench.blocks("SWEEP_MIN", 1)?, bench.blocks("SWEEP_MAX", 32)?);
-    if first > last {
-        return Err(bench.variables.refusal("SWEEP_MIN", format!("SWEEP_MAX is {last}")));
-    }
+    bench.variables.require(first <= last, "SWEEP_MIN", format!("SWEEP_MAX is {last}"))?;
     let counts = format!("{first}..{last}").parse::<Counts>();
     let workers = counts.map_err(|why| bench.variables.refusal("SWEEP_MAX", why))?;
     Ok(Sweep { local_gpu, workers: Some(workers) })
@@ -34,10 +33,7 @@ fn measure(bench: &Bench, plan: Plan) -> Result<Vec<(String, Row)>> {
 
 /// The NUMA nodes whose memory may be used, and then the GPUs, as the planners order them.
 pub(super) fn devices(system: &System) -> Vec<Location> {
-    let nodes = (0..).zip(&system.numa_nodes).filter(|(_, node)| node.memory_allowed);
-    let nodes = nodes.map(|(index, _)| Location::new(MemoryKind::Pinned, index));
-    let gpus = (0..system.gpus.len() as u32).map(|index| Location::new(MemoryKind::Device, index));
-    nodes.chain(gpus).collect()
+    [MemoryKind::Pinned, MemoryKind::Device].map(|kind| all_of(system, kind)).concat()
 }
 
 pub(super) fn scaling(bench: &Bench, bytes: u64) -> Result<()> {
@@ -61,7 +57,7 @@ pub(super) fn scaling(bench: &Bench, bytes: u64) -> Result<()> {
         devices.iter().map(heading).collect::<String>()
     ))?;
 
-    let plan = native::plan(&system, SizeRange { first: bytes, last: bytes }, &options)?;
+    let plan = native::plan(&system, SizeRange::only(bytes), &options)?;
     let (rows, absent) = (measure(bench, plan)?, format!("{gap}    N/A     "));
     let mut text = String::new();
     for (count, rates) in &rows {
@@ -87,8 +83,7 @@ pub(super) fn schmoo(bench: &Bench, bytes: u64) -> Result<()> {
         gpu_memory: bench.gpu_memory("GPU_MEM_TYPE", 0)?,
     };
     bench.introduce(Some("Schmoo"))?;
-    let sizes = SizeRange { first: bytes, last: bytes };
-    let plan = local_remote::plan(bench.cluster.first(), sizes, &options)?;
+    let plan = local_remote::plan(bench.cluster.first(), SizeRange::only(bytes), &options)?;
 
     let (local, letter) = (options.sweep.local_gpu, options.gpu_memory.kind().letter());
     let routes = |gpu: u32| {

@@ -30,9 +30,8 @@ impl Setting {
         let counts = bench.block_counts(&[bench.cluster.units()])?;
         let (sizes, unrolls) = (bench.block_sizes(&[256, 512])?, bench.unrolls(&[16, 8, 4])?);
         let words = variables.list("ELEM_BYTES", &[16, 8], 4..=16)?;
-        if !words.iter().all(|word| Tuning::WORD_SIZES.contains(word)) {
-            return Err(variables.refusal("ELEM_BYTES", "an access has 4, 8 or 16 bytes"));
-        }
+        let are_known = words.iter().all(|word| Tuning::WORD_SIZES.contains(word));
+        variables.require(are_known, "ELEM_BYTES", "an access has 4, 8 or 16 bytes")?;
         let mask =
             variables.number("TEMPORAL_MASK", if bench.cluster.is_amd() { 3 } else { 1 }, 1..=3)?;
         let hints: &[_] = [&[Cached][..], &[Loads], &[Cached, Loads]][mask as usize - 1];

@@ -7,6 +7,7 @@ use crate::compat::transferbench::figures::sum;
 use crate::compat::transferbench::options::family;
 use crate::engine::{Length, Settings};
 use crate::error::{Error, Result};
+use crate::plan::peak::OPERATIONS;
 use crate::plan::{CacheHint, ExecutorKind, Location, MemoryKind, Transfer, Tuning};
 use crate::report::Status;
 
@@ -17,10 +18,7 @@ const HBM_BYTES_FOR_A_UNIT: u64 = 16 << 20;
 /// TransferBench times 1,000. Checking so many would outlast the three minutes that cvs allows.
 const HBM_ITERATIONS: u64 = 100;
 const HBM_WARMUPS: u64 = 50;
-/// The name, the sources and the destinations.
-const HBM_OPERATIONS: [(&str, usize, usize); 4] =
-    [("READ", 1, 0), ("WRITE", 0, 1), ("COPY", 1, 1), ("ADD", 2, 1)];
-/// For each operation the nominal GB/s, the block size and the unroll factor.
+/// For each of [`OPERATIONS`] the nominal GB/s, the block size and the unroll factor.
 type HbmFloors = [(f64, u32, u32); 4];
 /// By the compute units of a gfx942.
 const MODELS: [(u32, HbmFloors); 2] = [
@@ -44,7 +42,7 @@ fn checks(bench: &Bench, floors: HbmFloors) -> Vec<Check> {
     let (usual, units) = (&bench.options.settings, bench.cluster.units());
     let mut checks = Vec::new();
     for ((name, sources, destinations), (nominal, size, unroll)) in
-        HBM_OPERATIONS.into_iter().zip(floors)
+        OPERATIONS.into_iter().zip(floors)
     {
         let tuning = Tuning {
             block_size: Some(size),
@@ -60,7 +58,7 @@ fn checks(bench: &Bench, floors: HbmFloors) -> Vec<Check> {
         };
         let length = Length::Iterations(HBM_ITERATIONS);
         checks.push(Check {
-            label: format!("HBM performance [{name}]"),
+            label: format!("HBM performance [{}]", name.to_uppercase()),
             nominal,
             settings: Settings { length, warmups: HBM_WARMUPS, ..usual.clone() },
             tests: vec![gpus(MemoryKind::Device).map(transfer).collect()],

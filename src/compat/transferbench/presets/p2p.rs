@@ -52,9 +52,8 @@ pub(super) fn run(bench: &Bench, bytes: u64) -> Result<()> {
     let threads = bench.threads()?;
     let directions: [&[_]; 3] = [&[OneWay, BothWays], &[OneWay], &[BothWays]];
     let directions = bench.variables.choice("P2P_MODE", 0, &directions)?;
-    if devices.len() < 2 && directions == [BothWays] {
-        return Err(bench.variables.refusal("P2P_MODE", "there are no two devices"));
-    }
+    let can_run = devices.len() > 1 || directions != [BothWays];
+    bench.variables.require(can_run, "P2P_MODE", "there are no two devices")?;
     bench.introduce(Some("P2P"))?;
     bench.print(format!("Bytes Per Direction{}{bytes}\n", bench.options.style.separator()))?;
 
@@ -63,7 +62,7 @@ pub(super) fn run(bench: &Bench, bytes: u64) -> Result<()> {
         if direction == OneWay || devices.len() > 1 {
             let options = native::Options { direction: Some(direction), ..options.clone() };
             // Without peers that reach each other, there may be nothing to do both ways.
-            match native::plan(&system, SizeRange { first: bytes, last: bytes }, &options) {
+            match native::plan(&system, SizeRange::only(bytes), &options) {
                 Ok(plan) => measured = bench.measure_all(with_threads(plan.tests, threads))?,
                 Err(_) if direction == BothWays && directions.len() > 1 => {}
                 Err(error) => return Err(error),

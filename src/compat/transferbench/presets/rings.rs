@@ -1,8 +1,9 @@
 //! `rings`: each GPU to the next of its ring, in one test.
 
-use super::choices::{by_nearest_nics, executor_at, executor_name, memory_name, with_count};
+use super::choices::{by_nearest_nics, executor_name, memory_name, with_count};
 use crate::compat::mean;
 use crate::compat::transferbench::bench::Bench;
+use crate::compat::transferbench::cluster::mover_at;
 use crate::compat::transferbench::figures::{highest, lowest, sum};
 use crate::compat::transferbench::table::Table;
 use crate::error::Result;
@@ -32,7 +33,7 @@ pub(super) fn run(bench: &Bench, bytes: u64) -> Result<()> {
     let mut transfers = Vec::new();
     for ring in gpus.chunks(length) {
         for (&from, &to) in ring.iter().zip(ring.iter().cycle().skip(1)) {
-            let mover = executor_at(executor, if remote_read { to } else { from });
+            let mover = mover_at(executor.kind(), if remote_read { to } else { from });
             transfers.push(with_count(Transfer::new(&[from], mover, &[to], bytes), workers));
             if queue_pairs > 0 {
                 transfers.push(by_nearest_nics([from, to], remote_read, queue_pairs, bytes));

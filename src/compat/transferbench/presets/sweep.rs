@@ -10,7 +10,8 @@ use crate::compat::transferbench::bench::{Bench, test_of};
 use crate::compat::transferbench::journal::{Journal, advanced_line};
 use crate::compat::transferbench::options::WORD_BYTES;
 use crate::error::{Error, Result};
-use crate::plan::{ExecutorId, ExecutorKind, Location, MemoryKind, Route, Transfer, validate};
+use crate::plan::presets::stress::movers;
+use crate::plan::{ExecutorKind, Location, MemoryKind, Route, Transfer, validate};
 use crate::report::Status;
 use crate::system::System;
 
@@ -54,11 +55,8 @@ fn candidates(bench: &Bench, bytes: u64) -> Result<Vec<Transfer>> {
         Ok(variables.letters(name, "CG", MEMORY_LETTERS)?.into_iter().flat_map(of_letter).collect())
     };
     let (sources, destinations) = (ends("SWEEP_SRC")?, ends("SWEEP_DST")?);
-    let kinds = variables.letters("SWEEP_EXE", "CDG", "CDGT")?.into_iter();
-    let movers: Vec<_> = kinds
-        .filter_map(ExecutorKind::from_letter)
-        .flat_map(|kind| (0..count(kind.is_gpu())).map(move |index| ExecutorId::new(kind, index)))
-        .collect();
+    let movers =
+        movers(&system, &String::from_iter(variables.letters("SWEEP_EXE", "CDG", "CDGT")?));
     if movers.len() * sources.len() * destinations.len() > MAX_ROUTES {
         let cause = format!("over the limit of {MAX_ROUTES} routes: use fewer GPUs or letters");
         return Err(Error::input(cause));

@@ -4,7 +4,10 @@ mod table;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::ops::RangeInclusive;
+
+use itertools::Itertools;
 
 use self::table::{Row, Rule, SECTIONS};
 use crate::error::{Error, Result};
@@ -19,11 +22,8 @@ pub(super) struct Variables {
     read: RefCell<BTreeMap<&'static str, Reading>>,
 }
 
-/// A value in force.
-enum Reading {
-    One(String),
-    List(Vec<u32>),
-}
+/// A value in force, as it is listed. A list has its length, and its items in place of a meaning.
+type Reading = (String, Option<String>);
 
 fn rows() -> impl Iterator<Item = &'static Row> {
     SECTIONS.iter().flat_map(|(_, rows)| *rows)
@@ -45,11 +45,16 @@ impl Variables {
     }
 
     /// Says why the variable cannot have its value.
-    pub(super) fn refusal(&self, name: &str, why: impl std::fmt::Display) -> Error {
+    pub(super) fn refusal(&self, name: &str, why: impl Display) -> Error {
         match self.set.get(name) {
             Some(value) => Error::input(format!("{name} cannot be {}: {why}", quoted(value))),
             None => Error::input(format!("{name} cannot keep its default: {why}")),
         }
+    }
+
+    /// Refuses the variable's value unless the condition holds.
+    pub(super) fn require(&self, holds: bool, name: &str, why: impl Display) -> Result<()> {
+        if holds { Ok(()) } else { Err(self.refusal(name, why)) }
     }
 
     pub(super) fn is_set(&self, name: &str) -> bool {
@@ -58,7 +63,7 @@ impl Variables {
 
     /// Records the value in force, for the listing.
     pub(super) fn record(&self, name: &'static str, value: impl ToString) {
-        self.remember(name, Reading::One(value.to_string()));
+        self.remember(name, (value.to_string(), None));
     }
 
     fn remember(&self, name: &'static str, reading: Reading) {
@@ -132,7 +137,8 @@ impl Variables {
         if values.is_empty() {
             values = default.to_vec();
         }
-        self.remember(name, Reading::List(values.clone()));
+        let items = (!values.is_empty()).then(|| values.iter().join(","));
+        self.remember(name, (values.len().to_string(), items));
         Ok(values)
     }
 
@@ -144,13 +150,9 @@ impl Variables {
         allowed: &str,
     ) -> Result<Vec<char>> {
         let letters: Vec<_> = self.text_or(name, default).to_uppercase().chars().collect();
-        let is_sound = |(at, letter): (usize, &char)| {
-            allowed.contains(*letter) && !letters[..at].contains(letter)
-        };
-        if letters.iter().enumerate().all(is_sound) {
-            return Ok(letters);
-        }
-        Err(self.refusal(name, format!("it takes the letters {allowed}, each once at most")))
+        let is_sound = letters.iter().all(|&c| allowed.contains(c)) && letters.iter().all_unique();
+        self.require(is_sound, name, format!("it takes the letters {allowed}, each once at most"))?;
+        Ok(letters)
     }
 
     fn differs(&self, name: &str, usual: &str) -> bool {
@@ -193,15 +195,10 @@ impl Variables {
         let read = self.read.borrow();
         let line = |&(name, rule, meaning): &Row| {
             let (value, meaning) = match (read.get(name), rule) {
-                (Some(Reading::One(value)), _) => (printable(value), meaning.into()),
-                (Some(Reading::List(values)), _) if values.is_empty() => {
-                    ("0".into(), meaning.into())
+                (Some((value, items)), _) => {
+                    (printable(value), items.as_deref().unwrap_or(meaning))
                 }
-                (Some(Reading::List(values)), _) => {
-                    let items: Vec<_> = values.iter().map(u32::to_string).collect();
-                    (values.len().to_string(), items.join(","))
-                }
-                (None, Rule::Only(usual) | Rule::Idle(usual)) => (usual.into(), meaning.into()),
+                (None, Rule::Only(usual) | Rule::Idle(usual)) => (usual.into(), meaning),
                 (None, Rule::Honoured | Rule::Addressing(_)) => return None,
             };
             let (equals, colon) = if csv { (",", ",") } else { (" = ", " : ") };

@@ -97,7 +97,7 @@ fn map(address: usize, length: usize, flags: libc::c_int) -> io::Result<usize> {
     }
 }
 
-pub(super) fn page_bytes() -> usize {
+pub(crate) fn page_bytes() -> usize {
     // SAFETY: a plain query.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }

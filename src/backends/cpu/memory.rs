@@ -45,26 +45,6 @@ impl HostSpan {
         // SAFETY: within the span, whose maker vouched for it; threads get disjoint ranges.
         change(unsafe { std::slice::from_raw_parts_mut(start, length) });
     }
-
-    fn fill(self, team: Option<&Team>, image: &Image, stores: Stores) {
-        let fill = |part: Range<u64>| {
-            let position = part.start - image.origin;
-            self.edit(part, |bytes| integrity::fill(bytes, position, image, stores));
-        };
-        match team {
-            Some(team) => drop(team.split(image.memory_range(), fill)),
-            None => fill(image.memory_range()),
-        }
-    }
-
-    fn check(self, team: Option<&Team>, image: &Image) -> Check {
-        let check = |part: Range<u64>| {
-            let position = part.start - image.origin;
-            self.view(part, |bytes| integrity::check(bytes, position, image))
-        };
-        let Some(team) = team else { return check(image.memory_range()) };
-        team.split(image.memory_range(), check).into_iter().fold(Check::default(), Check::merge)
-    }
 }
 
 /// Whatever keeps a buffer's pages alive.
@@ -130,13 +110,27 @@ impl HostMemory {
 
     pub(super) fn fill_by(&self, team: Option<&Team>, image: &Image, stores: Stores) -> Result<()> {
         let _sole_use = self.lock()?;
-        self.span.fill(team, image, stores);
+        let (span, range) = (self.span, image.memory_range());
+        let fill = |part: Range<u64>| {
+            let position = part.start - image.origin;
+            span.edit(part, |bytes| integrity::fill(bytes, position, image, stores));
+        };
+        match team {
+            Some(team) => drop(team.split(range, fill)),
+            None => fill(range),
+        }
         Ok(())
     }
 
     pub(super) fn check_by(&self, team: Option<&Team>, image: &Image) -> Result<Check> {
         let _sole_use = self.lock()?;
-        Ok(self.span.check(team, image))
+        let (span, range) = (self.span, image.memory_range());
+        let check = |part: Range<u64>| {
+            let position = part.start - image.origin;
+            span.view(part, |bytes| integrity::check(bytes, position, image))
+        };
+        let Some(team) = team else { return Ok(check(range)) };
+        Ok(team.split(range, check).into_iter().fold(Check::default(), Check::merge))
     }
 
     fn team_for(&self, image: &Image) -> Option<&Team> {

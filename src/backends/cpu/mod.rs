@@ -11,7 +11,7 @@ mod team;
 
 pub(crate) use executor::executors;
 pub(crate) use gate::GatedTeam;
-pub(crate) use mapping::{Mapping, Pages};
+pub(crate) use mapping::{Mapping, Pages, page_bytes};
 pub(crate) use memory::{HostMemory, HostSpan, Owner};
 pub(crate) use numa::prefer_node_during;
 pub(crate) use sweeper::swept_memory;

@@ -69,10 +69,6 @@ impl Cuda {
 }
 
 impl Dialect for Cuda {
-    fn vendor(&self) -> Vendor {
-        Vendor::Nvidia
-    }
-
     fn error_name(&self, code: Code) -> Option<String> {
         if code == CUDA_ERROR_STUB_LIBRARY {
             return Some("CUDA_ERROR_STUB_LIBRARY: it is the SDK's stub, not the driver".into());
@@ -155,22 +151,6 @@ impl Dialect for Cuda {
         (kind == MemoryKind::WriteCombined).then_some(CU_MEMHOSTALLOC_WRITECOMBINED)
     }
 
-    fn numa_policy_flag(&self) -> c_uint {
-        0
-    }
-
-    fn allocate_special(&self, _: MemoryKind, _: usize, _: &mut u64) -> Option<Code> {
-        None
-    }
-
-    fn event_flags(&self) -> c_uint {
-        0
-    }
-
-    fn create_masked_stream(&self, _: &[u32], _: &mut Handle) -> Option<Code> {
-        None
-    }
-
     fn export_dma_buf(&self, card: &Card, address: u64, bytes: u64) -> Result<DmaBuf> {
         let export = Export::bind(card.driver.library, 0)
             .map_err(|why| Error::failed(why).within("the CUDA driver"))?;
@@ -191,8 +171,7 @@ impl Dialect for Cuda {
 
     /// Whole pages of the host are exported, and they must lie within the allocation.
     fn export_grain(&self) -> u64 {
-        // SAFETY: a plain query.
-        unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+        crate::backends::cpu::page_bytes() as u64
     }
 
     unsafe fn copy(&self, to: u64, from: u64, bytes: usize, stream: Handle, _: bool) -> Code {

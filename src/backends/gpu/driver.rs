@@ -100,7 +100,6 @@ pub(super) struct Device {
 
 /// What the vendors do differently. Calls apply to the current device.
 pub(super) trait Dialect: Send + Sync {
-    fn vendor(&self) -> Vendor;
     fn error_name(&self, code: Code) -> Option<String>;
     fn version_text(&self, version: c_int) -> String;
     /// All of the snapshot that comes from vendor-specific attributes.
@@ -118,13 +117,21 @@ pub(super) trait Dialect: Send + Sync {
     /// The flags that allocate this kind of host memory, if the vendor has it.
     fn host_flags(&self, kind: MemoryKind) -> Option<c_uint>;
     /// The flag that places host memory by the thread's NUMA policy, which it must be able to read.
-    fn numa_policy_flag(&self) -> c_uint;
+    fn numa_policy_flag(&self) -> c_uint {
+        0
+    }
     /// Allocates fine-grained or uncached device memory, if the vendor has it.
-    fn allocate_special(&self, kind: MemoryKind, bytes: usize, address: &mut u64) -> Option<Code>;
+    fn allocate_special(&self, _: MemoryKind, _bytes: usize, _address: &mut u64) -> Option<Code> {
+        None
+    }
     /// The flags of an event that happens only once the writes before it have arrived.
-    fn event_flags(&self) -> c_uint;
+    fn event_flags(&self) -> c_uint {
+        0
+    }
     /// Creates a stream whose kernels keep to some compute units, if the vendor can.
-    fn create_masked_stream(&self, mask: &[u32], stream: &mut Handle) -> Option<Code>;
+    fn create_masked_stream(&self, _mask: &[u32], _stream: &mut Handle) -> Option<Code> {
+        None
+    }
     /// Exports device memory, if this version of the library can.
     fn export_dma_buf(&self, card: &Card, address: u64, bytes: u64) -> Result<DmaBuf>;
     /// An allocation must be a multiple of this, for all of it to be exported.
@@ -144,6 +151,7 @@ pub(super) trait Dialect: Send + Sync {
 }
 
 pub(super) struct Driver {
+    pub vendor: Vendor,
     pub api: Api,
     pub dialect: Box<dyn Dialect>,
     pub device_count: u32,

@@ -137,10 +137,6 @@ impl Hip {
 }
 
 impl Dialect for Hip {
-    fn vendor(&self) -> Vendor {
-        Vendor::Amd
-    }
-
     fn error_name(&self, code: Code) -> Option<String> {
         // SAFETY: it returns a static string or null.
         unsafe {

@@ -18,8 +18,9 @@ pub(crate) fn inventory() -> Inventory {
     match list(driver) {
         Ok((runtime, gpus)) => (inventory.runtime, inventory.gpus) = (Some(runtime), gpus),
         Err(error) => {
-            let (vendor, text) = (driver.dialect.vendor(), error.to_string());
-            inventory.failures.push(RuntimeFailure::new(vendor, RuntimeCause::Error, text));
+            let failure =
+                RuntimeFailure::new(driver.vendor, RuntimeCause::Error, error.to_string());
+            inventory.failures.push(failure);
         }
     }
     inventory
@@ -31,10 +32,10 @@ fn list(driver: &Driver) -> Result<(GpuRuntime, Vec<Gpu>)> {
     let version = driver.dialect.version_text(version);
     let ids = (0..driver.device_count).map(|n| driver.device_id(n)).collect::<Result<Vec<_>>>()?;
     let gpus = (0..).zip(&ids).map(|(ordinal, &id)| describe(driver, ordinal, id, &ids));
-    let (variable, default) = super::QUEUE_LIMITS[driver.dialect.vendor() as usize];
+    let (variable, default) = super::QUEUE_LIMITS[driver.vendor as usize];
     let count = std::env::var(variable).ok().and_then(|count| count.trim().parse().ok());
     let queues = HardwareQueues { variable: variable.into(), count: count.unwrap_or(default) };
-    let runtime = GpuRuntime { vendor: driver.dialect.vendor(), version, queues };
+    let runtime = GpuRuntime { vendor: driver.vendor, version, queues };
     Ok((runtime, gpus.collect::<Result<_>>()?))
 }
 
@@ -66,7 +67,7 @@ fn describe(driver: &Driver, ordinal: u32, id: c_int, all: &[c_int]) -> Result<G
         driver.query("asking for memory", |n| unsafe { (driver.api.device_memory)(n, id) });
     Ok(Gpu {
         ordinal,
-        vendor: driver.dialect.vendor(),
+        vendor: driver.vendor,
         name: text(driver.api.device_name)?,
         pci_address: text(driver.api.device_address)?.to_ascii_lowercase(),
         memory_bytes: memory? as u64,

@@ -33,9 +33,7 @@ pub(super) fn tasks(
     let (mut alone, mut together) = (Vec::new(), BTreeMap::<_, Vec<Part>>::new());
     for &job in jobs {
         let (route, tuning) = (&job.transfer.route, &job.transfer.tuning);
-        let local = route.locations().all(|location| {
-            location.kind.is_on_gpu() && system.gpus[location.index as usize].ordinal == gpu.ordinal
-        });
+        let local = route.stays_on_card(gpu, system);
         // Within a launch, caches would also serve repeats of far or large buffers.
         let cached = tuning.on_chip || (local && footprint <= gpu.l2_bytes);
         let is_bulk = route.mover.kind == ExecutorKind::Bulk;

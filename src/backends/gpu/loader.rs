@@ -93,7 +93,7 @@ impl Loader {
             drop(unsafe { Box::from_raw(owner) });
             (RuntimeCause::TooOld, why)
         })?;
-        Ok(Driver { api, dialect, device_count: 0, library })
+        Ok(Driver { vendor: self.vendor, api, dialect, device_count: 0, library })
     }
 
     fn start(&self, driver: Driver) -> Result<Driver, (RuntimeCause, String)> {

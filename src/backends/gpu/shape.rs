@@ -2,7 +2,7 @@
 
 use super::abi::Strides;
 use crate::plan::language::MAX_BLOCKS;
-use crate::plan::{CacheHint, Transfer, WaveOrder};
+use crate::plan::{CacheHint, Transfer, WaveOrder, value_name};
 use crate::system::Gpu;
 
 /// What a transfer has to share the GPU with, and how far its memory is.
@@ -76,29 +76,19 @@ impl Grid {
     }
 
     pub(super) fn strides(&self, wave_size: u32) -> Strides {
-        const UNROLL: usize = 0;
-        const WAVE: usize = 1;
-        const BLOCK: usize = 2;
-        let counts = [self.unroll, self.threads / wave_size, self.blocks];
-        let innermost_first = match self.order {
-            WaveOrder::Uwc => [UNROLL, WAVE, BLOCK],
-            WaveOrder::Ucw => [UNROLL, BLOCK, WAVE],
-            WaveOrder::Wuc => [WAVE, UNROLL, BLOCK],
-            WaveOrder::Wcu => [WAVE, BLOCK, UNROLL],
-            WaveOrder::Cuw => [BLOCK, UNROLL, WAVE],
-            WaveOrder::Cwu => [BLOCK, WAVE, UNROLL],
-        };
-        let (mut strides, mut stride) = ([0; 3], u64::from(wave_size * self.word_bytes));
-        for axis in innermost_first {
-            strides[axis] = stride;
-            stride *= u64::from(counts[axis]);
+        let (mut strides, mut stride) =
+            (Strides::default(), u64::from(wave_size * self.word_bytes));
+        // An order's name has a letter for each axis, innermost first.
+        for axis in value_name(self.order).chars() {
+            let (own, count) = match axis {
+                'u' => (&mut strides.unroll, self.unroll),
+                'w' => (&mut strides.wave, self.threads / wave_size),
+                _ => (&mut strides.block, self.blocks),
+            };
+            *own = stride;
+            stride *= u64::from(count);
         }
-        Strides {
-            unroll: strides[UNROLL],
-            wave: strides[WAVE],
-            block: strides[BLOCK],
-            sweep: stride,
-        }
+        Strides { sweep: stride, ..strides }
     }
 }
 

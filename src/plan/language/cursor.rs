@@ -112,10 +112,13 @@ impl<'a> Cursor<'a> {
         if digits.is_empty() {
             return Err(self.expected(what, help));
         }
-        digits.parse().map_err(|_| {
-            let cause = format!("{} is too large for {what}", quoted(digits));
-            ParseError::new(self.span_from(start), cause, help)
-        })
+        let too_large = || format!("{} is too large for {what}", quoted(digits));
+        digits.parse().map_err(|_| self.mistake(start, too_large(), help))
+    }
+
+    /// A mistake in the text from `start` to here.
+    pub(super) fn mistake(&self, start: usize, cause: impl Into<String>, help: &str) -> ParseError {
+        ParseError::new(self.span_from(start), cause, help)
     }
 
     /// The mistake of finding the next word or sign in place of `what`.

@@ -78,11 +78,7 @@ pub(super) fn executor(cursor: &mut Cursor) -> Parsed<Executor> {
 
     if !cursor.eat_word().is_empty() {
         let help = "write one such as G0, or G[0,1] for a transfer by each";
-        return Err(ParseError::new(
-            cursor.span_from(start),
-            "this is not a single executor",
-            help,
-        ));
+        return Err(cursor.mistake(start, "this is not a single executor", help));
     }
     let span = cursor.span_from(start);
     if kind == ExecutorKind::Nic && device.as_ref().is_some_and(|nic| nic.sub_index.is_none()) {
@@ -146,11 +142,7 @@ fn choice(cursor: &mut Cursor, value: impl Fn(&mut Cursor) -> Parsed<u32>) -> Pa
             last = value(cursor)?;
             if last <= first {
                 let help = "put the lower end first, or write a single value without dots";
-                return Err(ParseError::new(
-                    cursor.span_from(start),
-                    "this range does not rise",
-                    help,
-                ));
+                return Err(cursor.mistake(start, "this range does not rise", help));
             }
         }
         ranges.push(first..=last);
@@ -180,7 +172,7 @@ pub(super) fn workers(cursor: &mut Cursor, help: &str) -> Parsed<u32> {
     let digits = ahead.eat_while(|c| c.is_ascii_digit());
     if !digits.is_empty() && digits.parse::<u32>().is_err() {
         let cause = format!("over the limit of {MAX_THREADS} threads or {MAX_BLOCKS} blocks");
-        return Err(ParseError::new(ahead.span_from(cursor.position()), cause, "ask for fewer"));
+        return Err(ahead.mistake(cursor.position(), cause, "ask for fewer"));
     }
     count(cursor, "a worker count", help)
 }
@@ -205,6 +197,5 @@ pub(super) fn size(cursor: &mut Cursor) -> Parsed<u64> {
         let unit = ahead.eat_word();
         !unit.is_empty() && size_suffix(unit).is_some()
     });
-    parse_size(cursor.text_from(start))
-        .map_err(|cause| ParseError::new(cursor.span_from(start), cause, SIZE_HELP))
+    parse_size(cursor.text_from(start)).map_err(|cause| cursor.mistake(start, cause, SIZE_HELP))
 }

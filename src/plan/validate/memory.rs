@@ -29,15 +29,13 @@ impl Pool {
     /// The pools that a buffer there draws on.
     fn of(location: Location, system: &System) -> [Option<Self>; 2] {
         let gpu = system.gpus.get(location.index as usize);
-        let on_node = |node| [Some(Self::Node(node)), Some(Self::Host)];
         match location.kind {
             MemoryKind::Storage => [None, None],
-            MemoryKind::NearestPinned => on_node(gpu.and_then(|gpu| gpu.numa_node).unwrap_or(0)),
             kind if kind.is_on_gpu() => [
                 gpu.map(|gpu| Self::Card(gpu.ordinal)),
                 gpu.filter(|gpu| gpu.integrated).map(|_| Self::Host),
             ],
-            _ => on_node(location.index),
+            _ => [Some(Self::Node(system.node_index(location))), Some(Self::Host)],
         }
     }
 

@@ -50,11 +50,12 @@ pub(crate) fn check(
 
 fn check_transfer(transfer: &Transfer, hardware: &Hardware) -> Verdict {
     shape::check(transfer)?;
-    for route in transfer.routes() {
-        devices::check(route, hardware)?;
-        access::check(route, hardware)?;
-    }
+    transfer.routes().try_for_each(|route| check_route(route, hardware))?;
     options::check_values(transfer, hardware)
+}
+
+fn check_route(route: &Route, hardware: &Hardware) -> Verdict {
+    devices::check(route, hardware).and_then(|()| access::check(route, hardware))
 }
 
 /// Whether a well-formed transfer is refused for a GPU or a NIC, which a machine can lose.
@@ -62,10 +63,7 @@ fn lacks_a_device(transfer: &Transfer, hardware: &Hardware) -> bool {
     let lacks = |route: &Route| {
         let uses_one = route.mover.kind != ExecutorKind::Cpu
             || route.locations().any(|location| location.kind.is_indexed_by_gpu());
-        uses_one
-            && devices::check(route, hardware)
-                .and_then(|()| access::check(route, hardware))
-                .is_err()
+        uses_one && check_route(route, hardware).is_err()
     };
     shape::check(transfer).is_ok() && transfer.routes().any(lacks)
 }

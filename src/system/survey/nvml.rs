@@ -122,16 +122,17 @@ fn is_confidential(nvml: &Nvml) -> bool {
     function.is_ok_and(|get| unsafe { get(&mut state) } == SUCCESS) && state.ccFeature != 0
 }
 
+/// The rows remapped for corrected and for uncorrected errors, and whether a remapping is pending
+/// and whether one has failed.
+fn remapped_rows(device: &Device) -> Option<[u32; 4]> {
+    let mut rows = [0; 4];
+    let [corrected, uncorrected, pending, failed] = &mut rows;
+    let status = call!(device, nvmlDeviceGetRemappedRows, corrected, uncorrected, pending, failed);
+    (status == Some(SUCCESS)).then_some(rows)
+}
+
 fn card(device: &Device, confidential: bool) -> Card {
-    let [mut corrected, mut uncorrected, mut pending, mut failed, mut virtualization] = [0; 5];
-    let rows = call!(
-        device,
-        nvmlDeviceGetRemappedRows,
-        &mut corrected,
-        &mut uncorrected,
-        &mut pending,
-        &mut failed
-    );
+    let (rows, mut virtualization) = (remapped_rows(device), 0);
     call!(device, nvmlDeviceGetVirtualizationMode, &mut virtualization);
     let passed_through =
         virtualization == sys::nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH;
@@ -159,10 +160,10 @@ fn card(device: &Device, confidential: bool) -> Card {
         },
         // Cards before Ampere retire pages in place of remapping rows.
         repair_pending: match rows {
-            Some(SUCCESS) => pending != 0,
-            _ => device.are_pages_pending_retired().unwrap_or(false),
+            Some([_, _, pending, _]) => pending != 0,
+            None => device.are_pages_pending_retired().unwrap_or(false),
         },
-        repair_failed: rows == Some(SUCCESS) && failed != 0,
+        repair_failed: rows.is_some_and(|[.., failed]| failed != 0),
         power_limit_watts: watts(device.enforced_power_limit()),
         default_power_limit_watts: watts(device.power_management_limit_default()),
         max_clock_mhz: device.max_clock_info(Clock::SM).ok(),
@@ -219,11 +220,8 @@ fn state_of(device: &Device, links: Option<u32>) -> DeviceState {
     state.count(Counter::PcieReplays, device.pcie_replay_counter().ok().map(u64::from));
     state.count(Counter::EccCorrected, ecc(MemoryError::Corrected));
     state.count(Counter::EccUncorrected, ecc(MemoryError::Uncorrected));
-    let [mut corrected, mut uncorrected] = [0u32; 2];
-    let rows =
-        call!(device, nvmlDeviceGetRemappedRows, &mut corrected, &mut uncorrected, &mut 0, &mut 0);
-    let remapped = u64::from(corrected) + u64::from(uncorrected);
-    state.count(Counter::RemappedRows, (rows == Some(SUCCESS)).then_some(remapped));
+    let remapped = remapped_rows(device).map(|rows| u64::from(rows[0]) + u64::from(rows[1]));
+    state.count(Counter::RemappedRows, remapped);
     nvlink::count_errors(device, links, &mut state);
     state
 }

@@ -68,6 +68,10 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
+    fn new(kind: LinkKind, hops: Option<u32>) -> Self {
+        Self { kind, links: None, hops, gb_per_s: None }
+    }
+
     /// A weight that orders paths, on the scale of AMD's tools.
     pub(crate) fn distance(&self) -> Option<u32> {
         match (self.kind, self.hops?) {
@@ -136,21 +140,15 @@ impl Survey {
                 _ => (LinkKind::Sockets, 3),
             })
         };
-        let (kind, hops) =
-            place().map_or((LinkKind::Pcie, None), |(kind, hops)| (kind, Some(hops)));
-        Connection { kind, links: None, hops, gb_per_s: None }
+        let known = place().map(|(kind, hops)| Connection::new(kind, Some(hops)));
+        known.unwrap_or(Connection::new(LinkKind::Pcie, None))
     }
 
     /// The best way between two of a snapshot's GPUs.
     pub(crate) fn connection(&self, system: &System, from: usize, to: usize) -> Option<Connection> {
         let (gpu, peer) = (system.gpus.get(from)?, system.gpus.get(to)?);
         if gpu.ordinal == peer.ordinal {
-            return Some(Connection {
-                kind: LinkKind::SameGpu,
-                links: None,
-                hops: Some(0),
-                gb_per_s: None,
-            });
+            return Some(Connection::new(LinkKind::SameGpu, Some(0)));
         }
         let live = |gpu: &Gpu| self.card(&gpu.pci_address).into_iter().flat_map(Card::live_links);
         let far_end = Some(card_address(&peer.pci_address));
@@ -171,12 +169,7 @@ impl Survey {
                 gb_per_s,
             },
             _ if !links.is_empty() || told.kind.as_deref() == Some(LinkKind::Xgmi.name()) => {
-                Connection {
-                    kind: LinkKind::Xgmi,
-                    links: None,
-                    hops: told.hops.or(Some(1)),
-                    gb_per_s,
-                }
+                Connection { gb_per_s, ..Connection::new(LinkKind::Xgmi, told.hops.or(Some(1))) }
             }
             _ => self.pcie_connection(&gpu.pci_address, &peer.pci_address),
         })

@@ -120,11 +120,7 @@ fn size(cursor: &mut Cursor) -> Parsed<u64> {
     let bytes = words::size(cursor)?;
     if is_negative {
         let help = format!("take the minus out, or write 0 to use {SIZE}");
-        return Err(ParseError::new(
-            cursor.span_from(start - 1),
-            "a size cannot be negative",
-            help,
-        ));
+        return Err(cursor.mistake(start - 1, "a size cannot be negative", &help));
     }
     Ok(bytes)
 }

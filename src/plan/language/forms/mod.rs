@@ -41,14 +41,11 @@ fn laps(cursor: &mut Cursor) -> Parsed<u32> {
         return Ok(1);
     }
     match cursor.number("a lap count", HELP)? {
-        0 => {
-            Err(ParseError::new(cursor.span_from(start), "a ping-pong needs at least 1 lap", HELP))
-        }
+        0 => Err(cursor.mistake(start, "a ping-pong needs at least 1 lap", HELP)),
         laps => Ok(laps),
     }
 }
 
 fn ping_pong_with_settings(entry_start: usize, cursor: &Cursor) -> ParseError {
-    let cause = "a ping-pong takes no worker count and no size";
-    ParseError::new(cursor.span_from(entry_start), cause, "leave them out")
+    cursor.mistake(entry_start, "a ping-pong takes no worker count and no size", "leave them out")
 }

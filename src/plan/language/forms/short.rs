@@ -116,9 +116,8 @@ impl Parser<'_> {
         self.cursor.skip_spaces();
         match words::size(&mut self.cursor)? {
             0 => {
-                let (cause, help) =
-                    ("a size must be at least 1 byte", format!("leave it out to use {SIZE}"));
-                Err(ParseError::new(self.cursor.span_from(start), cause, help))
+                let help = format!("leave it out to use {SIZE}");
+                Err(self.cursor.mistake(start, "a size must be at least 1 byte", &help))
             }
             bytes => Ok(Some(bytes)),
         }
@@ -127,8 +126,8 @@ impl Parser<'_> {
     fn close_brackets(&mut self) -> Parsed<()> {
         while self.cursor.eat_after_spaces(')') {
             if self.open_brackets.pop().is_none() {
-                let span = self.cursor.span_from(self.cursor.position() - 1);
-                return Err(ParseError::new(span, "this ')' closes nothing", "take it out"));
+                let bracket = self.cursor.position() - 1;
+                return Err(self.cursor.mistake(bracket, "this ')' closes nothing", "take it out"));
             }
         }
         Ok(())

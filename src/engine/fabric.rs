@@ -49,6 +49,13 @@ pub(crate) struct Streams<S> {
     checked_bytes: u64,
 }
 
+/// How a rank stands before an iteration. The last in this order that any rank has counts for all.
+enum Pace {
+    Idle,
+    Live,
+    Overdue,
+}
+
 /// A job while it runs.
 struct End {
     job: Job,
@@ -115,9 +122,12 @@ impl<S: Stream> Streams<S> {
             }
         }
         interrupt::check().map_err(|error| ranks.give_up(error))?;
-        let own = (ends.iter().any(|end| end.failure.is_none()), is_overdue);
-        let (is_live, is_overdue) = ranks.reduce(own, |a, b| (a.0 || b.0, a.1 || b.1))?;
-        Ok(is_live && !is_overdue)
+        let own = match ends.iter().any(|end| end.failure.is_none()) {
+            _ if is_overdue => Pace::Overdue,
+            true => Pace::Live,
+            false => Pace::Idle,
+        };
+        Ok(ranks.reduce(own as u8, u8::max)? == Pace::Live as u8)
     }
 
     fn buffer(&self, job: Job) -> Option<&Buffer> {

@@ -10,8 +10,8 @@ use crate::error::{Error, Result};
 pub(super) const HEADER_BYTES: usize = 16;
 const MAX_BODY_BYTES: usize = 64 << 20;
 /// A longer value is compressed, since the ranks' results repeat most of their words.
-const MAX_PLAIN_BYTES: usize = 512;
-const DEFLATE_LEVEL: u8 = 3;
+const MAX_PLAIN_BYTES: usize = 256;
+const DEFLATE_LEVEL: u8 = 6;
 const VALUE: u32 = u32::from_le_bytes(*b"bmkV");
 const DEFLATED_VALUE: u32 = u32::from_le_bytes(*b"bmkZ");
 const FAILURE: u32 = u32::from_le_bytes(*b"bmkF");

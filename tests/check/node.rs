@@ -18,7 +18,9 @@ const ENTER: &str = r#"for part in sys proc/cpuinfo proc/cmdline proc/stat; do
 done
 if [ -e "$0/hostname" ]; then
     hostname -F "$0/hostname" && mount --bind "$0/boot_id" /proc/sys/kernel/random/boot_id || exit 99
-fi; exec "$@""#;
+fi
+[ ! -e "$0/limits" ] || mount --bind "$0/limits" /proc/$$/limits || exit 99
+exec "$@""#;
 const H100: [&str; 4] = ["0x10de", "0x2330", "0x030200", "nvidia"];
 const BRIDGE: [&str; 4] = ["0x1000", "0xc030", "0x060400", "pcieport"];
 pub const MI300X: [&str; 4] = ["0x1002", "0x74a1", "0x120000", "amdgpu"];

@@ -40,7 +40,8 @@ const PODS: &str = "hosts 3
     done";
 
 fn pods_join_once_the_name_of_the_first_resolves() {
-    let network = Network::run(&format!("{PODS}; sleep 1; echo 10.9.0.1 job-0.job >>hosts; wait"), &[]);
+    let network =
+        Network::run(&format!("{PODS}; sleep 1; echo 10.9.0.1 job-0.job >>hosts; wait"), &[]);
     let report = network.recorded("node1").exits(0).json();
     let hosts = Vec::from_iter(list(&report["ranks"]).iter().map(|rank| &rank["host"]));
     assert_eq!(hosts, ["node1", "node2", "node3"]);

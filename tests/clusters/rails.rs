@@ -77,6 +77,11 @@ impl Fabric {
     pub fn host(&self, number: usize, rails: usize) -> Host {
         let node = Node::amd(MI300X, rails, 1).named(&format!("node{number:02}"));
         let node = node.library(library_folder());
+        // The stand-in locks nothing, and only root could lift the real limit.
+        node.write(
+            "../limits",
+            "Max locked memory         unlimited            unlimited            bytes\n",
+        );
         let (folder, first_lid) = (self.folder.path().into(), 100 * number);
         let host = Host { node, folder, first_lid, nics: Vec::new() };
         (0..rails).fold(host, |host, gpu| host.add_nic(Some(gpu)))

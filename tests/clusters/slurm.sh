@@ -24,6 +24,7 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SelectType=select/cons_tres
 GresTypes=gpu
+TmpFS=/dev/shm
 MailProg=/bin/true
 ReturnToService=2
 SlurmdParameters=config_overrides
@@ -44,6 +45,8 @@ END
 mkdir gpus
 touch gpus/{0..7}
 echo "Name=gpu File=$here/gpus/[0-7] Flags=no_gpu_env" >etc/slurm/gres.conf
+# The hosts have no cgroup file system, which this plugin does not ask for.
+echo CgroupPlugin=cgroup/v1 >etc/slurm/cgroup.conf
 cp hosts etc/hosts
 mount -t overlay -o "lowerdir=$here/etc:/etc" none /etc
 
@@ -65,7 +68,7 @@ await() {
   return 1
 }
 has_nodes() { [ "$(sinfo --noheader --Node --states "$2" --responding | wc -l)" -eq "$1" ]; }
-start_nodes() { for n in 1 2 3; do on "$n" slurmd -N "node$n"; done; }
+start_nodes() { for n in 1 2 3; do mkdir -p "node$n.spool" && on "$n" slurmd -N "node$n"; done; }
 stop_nodes() { kill "$(cat node1.pid)" "$(cat node2.pid)" "$(cat node3.pid)"; await sh -c '! pgrep -x slurmd >/dev/null'; }
 drained() { sinfo --noheader --Node --states drain --format '%N %E' >"$1"; }
 

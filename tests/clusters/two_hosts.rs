@@ -13,12 +13,13 @@ export BUSMARK_TOKEN=two-guests-on-one-cable
 if [ "$GUEST" = 1 ]; then role='--ranks 2 --listen'; else role=--connect; fi
 both="$role 192.0.2.1:7000 --timeout 60 --format json"
 record rings busmark preset nic-rings --size 100001 --iterations 2 --warmups 1 $both
+record check busmark check --only fabric --transport verbs --iterations 1 --warmups 0 $both
 "#;
 
 static BOOTS: LazyLock<[Boot; 2]> = LazyLock::new(|| Boot::pair("two-hosts", &[], JOB));
 
 pub fn all() -> Vec<Trial> {
-    trials![guest::is_prepared(); nic_rings_cross_the_cable_both_ways]
+    trials![guest::is_prepared(); nic_rings_cross_the_cable_both_ways, check_tests_the_cable_both_ways]
 }
 
 fn nic_rings_cross_the_cable_both_ways() {
@@ -32,4 +33,14 @@ fn nic_rings_cross_the_cable_both_ways() {
         assert_eq!(transfer["checked_bytes"], 200_002);
         assert!(transfer["gb_per_s"].as_f64() > Some(0.0));
     }
+}
+
+fn check_tests_the_cable_both_ways() {
+    let report = BOOTS[0].recorded("check").json();
+    let test = &report["check"]["fabric"][0];
+    assert_eq!([&test["transport"], &test["ports"][1]["name"]], ["verbs", "rxe0"]);
+    let links = list(&test["links"]);
+    assert_eq!(Vec::from_iter(links.iter().map(|link| &link["from"])), ["guest1", "guest2"]);
+    // Emulated CPUs set the rates, so either direction may be the slower.
+    assert!(links.iter().all(|link| link["gb_per_s"].as_f64() > Some(0.0)), "{test:#}");
 }

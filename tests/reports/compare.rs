@@ -215,7 +215,8 @@ fn cluster(hosts: &[(&str, f64)]) -> Value {
         let path = json!({ "name": "host to G0", "kind": "host-to-gpu", "verdict": "pass", "gb_per_s": gb_per_s, "noise": QUIET });
         json!({ "rank": rank, "host": host, "status": "pass", "cpu_model": "EPYC", "paths": [path] })
     };
-    let ranks = Vec::from_iter(ranked().map(|(rank, (host, _))| json!({ "rank": rank, "host": host })));
+    let ranks =
+        Vec::from_iter(ranked().map(|(rank, (host, _))| json!({ "rank": rank, "host": host })));
     let check = json!({ "nodes": Vec::from_iter(ranked().map(node)) });
     json!({ "schema": 1, "status": "pass", "host": hosts[0].0, "command": "check", "system": {}, "tests": [], "ranks": ranks, "check": check })
 }
@@ -223,7 +224,8 @@ fn cluster(hosts: &[(&str, f64)]) -> Value {
 #[test]
 fn the_nodes_of_a_cluster_are_matched_by_host() {
     let old = || cluster(&[("a", 50.0), ("b", 25.0), ("c", 40.0)]);
-    let after = |rate| against(old(), cluster(&[("b", 25.0), ("c", rate), ("a", 50.0)]), "--format json");
+    let after =
+        |rate| against(old(), cluster(&[("b", 25.0), ("c", rate), ("a", 50.0)]), "--format json");
     assert_eq!(changes(&after(40.0).exits(0)), [""; 0]);
     assert_eq!(changes(&after(30.0).exits(1)), ["c slower"]);
 }

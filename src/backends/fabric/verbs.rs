@@ -59,7 +59,7 @@ impl VerbsStream {
                 |error| if first == host_memory { Err(error) } else { register(host_memory) },
             )?;
         let active = nic.ports.iter().find(|port| port.is_active());
-        let port = active.map_or((1, None), |port| (port.number, port.gbit_per_s));
+        let port = active.map_or((1, None), |port| (port.number, port.full_gbit_per_s()));
         let (options, counters) =
             (hardware.nic_options.clone(), Counters::of_port(&nic.name, port.0));
         Ok(Self {

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::evidence::{Evidence, RECEIVE, SEND, best, confirmations, is_damaged};
-use super::{Outcome, Sample};
+use super::{CONFIRMING_ROUNDS, Outcome, Sample};
 use crate::judge::outliers::LEAST_SHARE_OF_BEST;
 use crate::report::Direction;
 use crate::stats::median;
 
 /// A slow link counts once it was slow by itself this often, and a dead one at once.
 const LEAST_CONFIRMATIONS: usize = 2;
+/// Among more links than this, chance slows some that often, so it takes every confirming round.
+const FEW_LINKS: usize = 200;
 /// This many bad links of one port are that port's fault, although it had a good one.
 const MANY_LINKS: usize = 3;
 /// This many neighbouring hosts with the same fault on one rail share a switch.
@@ -166,9 +168,11 @@ impl<'a> OfRail<'a, '_> {
             self.add_all(self.samples_of(&low));
             return 0;
         }
+        let has_few_links = evidence.by_link.len() <= FEW_LINKS;
+        let needed = if has_few_links { LEAST_CONFIRMATIONS } else { CONFIRMING_ROUNDS };
         let is_lasting = |ends: &[usize; 2]| {
             let samples = &evidence.by_link[ends];
-            best(samples).is_none() || confirmations(samples) >= LEAST_CONFIRMATIONS
+            best(samples).is_none() || confirmations(samples) >= needed
         };
         let level = self.explain_groups(&mut low, &is_lasting);
         for end in self.tested().collect::<Vec<_>>() {

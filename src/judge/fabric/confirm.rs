@@ -34,6 +34,16 @@ pub(super) fn round(test: &Localizer, round: usize, random: &mut fastrand::Rng) 
     pairings
 }
 
+/// The partner of a suspect's best result in the roles that are in doubt.
+fn best_partner(evidence: &Evidence, suspect: usize) -> Option<usize> {
+    let rated = |role: usize| {
+        let samples = evidence.by_port[suspect][role].iter();
+        samples.filter_map(move |sample| Some((sample.gb_per_s()?, sample.ends[1 - role])))
+    };
+    let all = evidence.suspect_roles(suspect).into_iter().flat_map(rated);
+    all.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, partner)| partner)
+}
+
 /// One rail's pairs of a round, while they are chosen.
 struct Matching<'a> {
     evidence: &'a Evidence<'a>,
@@ -92,6 +102,12 @@ impl Matching<'_> {
                 is_confirmed && uses_gpus && evidence.suspect_roles(suspect).iter().any(is_slow);
             let is_settled = is_confirmed && components.len() == 1;
             if self.is_busy[suspect] || is_settled && !avoids_gpu {
+                continue;
+            }
+            // Its one result within its own group may have been low by chance.
+            let own_group =
+                best_partner(evidence, suspect).filter(|_| round == 0 && components.len() > 1);
+            if own_group.is_some_and(|partner| self.pair([suspect, partner], false)) {
                 continue;
             }
             partners.retain(|&end| !self.is_busy[end]);

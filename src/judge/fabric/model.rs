@@ -152,48 +152,61 @@ fn only(share: f64, is_hit: impl Fn(Link) -> bool) -> impl Fn(Link) -> f64 {
     move |link| if is_hit(link) { share } else { 1.0 }
 }
 
+/// Returns the planted faults, the culprits and the rounds.
+fn plant_and_localize(hosts: u32, case: u64) -> ([BTreeSet<String>; 2], usize) {
+    let mut random = Rng::with_seed(case);
+    // By host and rail: the share that is left, and the direction if only one is bad.
+    let mut planted = BTreeMap::new();
+    for _ in 0..random.u32(1..=hosts / 3).min(3 + hosts / 16) {
+        let share = [0.0, 0.8, 0.5, 0.02 + 0.78 * random.f64()][random.usize(..4)];
+        let way = [None, Some(Direction::Send), Some(Direction::Receive)][random.usize(..3)];
+        planted.insert((random.u32(..hosts), random.usize(..RAILS)), (share, way));
+    }
+    let share = |link: Link| {
+        let of = |rank, way| {
+            planted
+                .get(&(rank, link.rail))
+                .filter(|fault| fault.1.is_none_or(|own| own == way))
+                .map_or(1.0, |fault| fault.0)
+        };
+        f64::min(of(link.from, Direction::Send), of(link.to, Direction::Receive))
+    };
+    let (culprits, _, rounds) = localize(hosts, None, case, &share);
+    let wanted = planted.iter().map(|(&(rank, rail), &(share, direction))| {
+        let status = if share == 0.0 { Status::Fail } else { Status::Slow };
+        in_short(&Culprit {
+            host: format!("node{rank:04}"),
+            device: Some(format!("mlx5_{rail}")),
+            status,
+            direction,
+            ..Culprit::default()
+        })
+    });
+    ([wanted.collect(), culprits.iter().map(in_short).collect()], rounds)
+}
+
 /// `bench/fabric.py` raises both figures.
 #[test]
 fn every_planted_port_is_found_and_no_other() {
     let setting = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
     let (cases, most_hosts) =
         (setting("BUSMARK_MODEL_CASES", 150), setting("BUSMARK_MODEL_HOSTS", 200));
+    let hosts = |case| {
+        (3.0 * (most_hosts as f64 / 3.0).powf(case as f64 / (cases - 1) as f64)).round() as u32
+    };
+    let threads = std::thread::available_parallelism().unwrap().get();
+    let share = |first| {
+        let own = (first as u64..cases).step_by(threads);
+        Vec::from_iter(own.map(|case| (case, plant_and_localize(hosts(case), case))))
+    };
+    let results: Vec<_> = std::thread::scope(|scope| {
+        let started = Vec::from_iter((0..threads).map(|first| scope.spawn(move || share(first))));
+        started.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
     let (mut all, mut missed, mut accused, mut most_rounds) = (0, 0, 0, 0);
-    for case in 0..cases {
-        let mut random = Rng::with_seed(case);
-        let hosts =
-            (3.0 * (most_hosts as f64 / 3.0).powf(case as f64 / (cases - 1) as f64)).round() as u32;
-        // By host and rail: the share that is left, and the direction if only one is bad.
-        let mut planted = BTreeMap::new();
-        for _ in 0..random.u32(1..=hosts / 3).min(3 + hosts / 16) {
-            let share = [0.0, 0.8, 0.5, 0.02 + 0.78 * random.f64()][random.usize(..4)];
-            let way = [None, Some(Direction::Send), Some(Direction::Receive)][random.usize(..3)];
-            planted.insert((random.u32(..hosts), random.usize(..RAILS)), (share, way));
-        }
-        let share = |link: Link| {
-            let of = |rank, way| {
-                planted
-                    .get(&(rank, link.rail))
-                    .filter(|fault| fault.1.is_none_or(|own| own == way))
-                    .map_or(1.0, |fault| fault.0)
-            };
-            f64::min(of(link.from, Direction::Send), of(link.to, Direction::Receive))
-        };
-        let (culprits, _, rounds) = localize(hosts, None, case, &share);
-        let wanted = planted.iter().map(|(&(rank, rail), &(share, direction))| {
-            let status = if share == 0.0 { Status::Fail } else { Status::Slow };
-            in_short(&Culprit {
-                host: format!("node{rank:04}"),
-                device: Some(format!("mlx5_{rail}")),
-                status,
-                direction,
-                ..Culprit::default()
-            })
-        });
-        let (wanted, found): (BTreeSet<_>, BTreeSet<_>) =
-            (wanted.collect(), culprits.iter().map(in_short).collect());
+    for (case, ([wanted, found], rounds)) in results {
         wanted.symmetric_difference(&found).for_each(|one| {
-            println!("case {case}, {hosts} hosts: {one}, planted: {}", wanted.contains(one))
+            println!("case {case}, {} hosts: {one}, planted: {}", hosts(case), wanted.contains(one))
         });
         (all, most_rounds) = (all + wanted.len(), most_rounds.max(rounds));
         (missed, accused) = (
@@ -222,6 +235,8 @@ fn all_rails_of_a_host_are_the_host() {
 fn one_pair_is_that_pair() {
     let between = |link: Link| link.from.min(link.to) == 1 && link.from.max(link.to) == 3;
     assert_blames(5, None, &only(0.0, between), &["fail node0001 node0003"]);
+    let neighbours = |link: Link| link.from.min(link.to) == 8 && link.from.max(link.to) == 9;
+    assert_blames(64, None, &only(0.4, neighbours), &["slow node0008 node0009"]);
     let one_way = only(0.4, |link| (link.from, link.to, link.rail) == (3, 1, 2));
     assert_blames(6, None, &one_way, &["slow node0001 mlx5_2 node0003 receive"]);
 }

@@ -71,7 +71,7 @@ impl Port {
             model: format!("{:x} {}", device().unwrap_or(0), layer.unwrap_or_default()),
             is_active: active.is_some(),
             is_software: nic.is_software(),
-            gbit_per_s: active.and_then(|port| port.gbit_per_s),
+            gbit_per_s: active.and_then(|port| port.full_gbit_per_s()),
         }
     }
 }

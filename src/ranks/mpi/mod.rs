@@ -167,6 +167,8 @@ impl Mpi {
     fn finalize(&self, outcome: &Result<u8>) {
         let outcome = outcome.clone();
         watchdog::policy().rescue = Some(Box::new(move |_, _| outcome));
+        // MPICH 4.0 over TCP can hang here. Aborting then fails, with an exit status of its own.
+        watchdog::policy().abort.take_if(|_| self.library.abi == Abi::Mpich);
         // SAFETY: no request is pending. A failure here changes nothing that was measured.
         watchdog::guard(&calls::FINALIZE, || unsafe { (self.library.finalize)() });
         watchdog::policy().abort = None;

@@ -1,10 +1,11 @@
 //! Which NICs take part, which rank drives each, and which are on the same rail.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
 use super::nearest_memory;
 use crate::plan::MemoryKind;
 use crate::report::{Culprit, Note, Status};
+use crate::stats::commonest;
 use crate::system::{Nic, System};
 
 /// How many NICs a note names before it only counts them.
@@ -37,13 +38,6 @@ struct Seen<'a> {
 
 fn link_layer(nic: &Nic) -> Option<&str> {
     nic.ports.iter().find(|port| port.is_active())?.link_layer.as_deref()
-}
-
-/// Of several that are as common, the greatest.
-fn commonest<T: Ord>(items: impl Iterator<Item = T>) -> Option<T> {
-    let mut counts = BTreeMap::<T, usize>::new();
-    items.for_each(|item| *counts.entry(item).or_default() += 1);
-    counts.into_iter().max_by_key(|(_, count)| *count).map(|(item, _)| item)
 }
 
 /// The active NICs that were named, or else those nearest the GPUs.
@@ -131,7 +125,7 @@ fn align(rails: &[&Seen], row: &[Seen], systems: &[System]) -> Vec<Option<usize>
 impl Rails {
     pub(super) fn of(systems: &[System]) -> Self {
         let layers = systems.iter().flat_map(candidates).map(|(_, nic)| link_layer(nic));
-        let (rows, layer) = (rows_of(systems), commonest(layers).flatten());
+        let (rows, layer) = (rows_of(systems), commonest(layers).and_then(|(layer, _)| layer));
         let seen: Vec<_> = rows.iter().map(|ranks| seen_by(ranks, systems, layer)).collect();
 
         // A GPU whose NIC is down counts others as its nearest, so such a host is not typical.
@@ -139,7 +133,8 @@ impl Rails {
         let usable = seen.iter().filter(|row| taken(row).next().is_some());
         let fewest_down = usable.clone().map(|row| down(row)).min();
         let mut soundest = usable.filter(|row| Some(down(row)) == fewest_down);
-        let count = commonest(soundest.clone().map(|row| taken(row).count()));
+        let count =
+            commonest(soundest.clone().map(|row| taken(row).count())).map(|(count, _)| count);
         let typical = soundest.find(|row| Some(taken(row).count()) == count);
         let rails: Vec<_> =
             typical.into_iter().flat_map(|row| taken(row).map(|(_, seen)| seen)).collect();

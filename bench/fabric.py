@@ -1,17 +1,46 @@
 #!/usr/bin/env python3
-"""The inference of the fabric test on a model with noise, and what many ranks cost rank 0."""
+"""The fabric test: its time on five hosts, its inference on a model, and its cost at scale."""
 
 import argparse
 import json
 import os
 import subprocess
 import sys
+import tempfile
+import time
 from pathlib import Path
 
+REPOSITORY = Path(__file__).resolve().parent.parent
+MOST_SECONDS = 20
 MOST_ROUNDS = 8
 MOST_CONTROL_BYTES = 200 * 10**6
 MOST_HELD_BYTES = 10**9
 PREFIX = "figures: "
+FIVE_HOSTS = """source "$0"; hosts 5; shape_all 400mbit; eval "$2"
+for n in 5 4 3 2 1; do
+  RANK=$((n - 1)) WORLD_SIZE=5 MASTER_ADDR=node1 on $n "$1" check --join --bad-hosts bad &
+done
+wait"""
+# Each fault, as a command of the tests' network, with the hosts that it gets rejected.
+FAULTS = {
+    "healthy": (":", []),
+    "one slow sender": ("sends_at 3 13mbit", ["node3"]),
+    "one dead pair": ("drops 2 oifname port4", ["node2", "node4"]),
+}
+
+
+def five_hosts(busmark: Path, fault: str, rejected: list[str]) -> float:
+    """The seconds of a whole `check` on hosts in namespaces, with links of 400 Mb/s."""
+    command = ["unshare", "--map-root-user", "--net", "--mount", "--uts", "--pid", "--kill-child"]
+    command += ["--mount-proc", "bash", "-c", FIVE_HOSTS]
+    command += [str(REPOSITORY / "tests/clusters/network.sh"), str(busmark.resolve()), fault]
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.monotonic()
+        page = subprocess.check_output(command, cwd=folder, text=True)
+        seconds = time.monotonic() - start
+        if Path(folder, "bad").read_text().split() != rejected:
+            sys.exit(f"it should reject {rejected}:\n{page}")
+    return seconds
 
 
 def figures(test: str, **sizes: int) -> dict[str, int]:
@@ -19,7 +48,7 @@ def figures(test: str, **sizes: int) -> dict[str, int]:
     variables = {f"BUSMARK_MODEL_{name.upper()}": str(size) for name, size in sizes.items()}
     finished = subprocess.run(
         ["cargo", "test", "--lib", test, "--", "--nocapture"],
-        cwd=Path(__file__).parent.parent,
+        cwd=REPOSITORY,
         env=os.environ | variables,
         stdout=subprocess.PIPE,
         text=True,
@@ -42,12 +71,15 @@ def main() -> None:
     parser.add_argument("--cases", type=int, default=1200)
     parser.add_argument("--hosts", type=int, default=4096, help="the most hosts of a case")
     parser.add_argument("--ranks", type=int, default=4000)
+    parser.add_argument("--busmark", type=Path, default=REPOSITORY / "target/release/busmark")
     sizes = parser.parse_args()
 
-    model = figures("every_planted_port_is_found", cases=sizes.cases, hosts=sizes.hosts)
-    print(f"{model['cases']:,} cases of 3 to {sizes.hosts:,} hosts, {model['planted']:,} bad ports\n")
     print("| Figure | Measured | At most | Met |\n|---|---|---|---|")
-    row("Bad ports that were missed", model["missed"], 0)
+    for name, (fault, rejected) in FAULTS.items():
+        row(f"Five hosts, {name}", five_hosts(sizes.busmark, fault, rejected), MOST_SECONDS, " s")
+
+    model = figures("every_planted_port_is_found", cases=sizes.cases, hosts=sizes.hosts)
+    row(f"Bad ports that were missed, of {model['planted']:,}", model["missed"], 0)
     row("Other parts that were accused", model["accused"], 0)
     row("Rounds", model["rounds"], MOST_ROUNDS)
 

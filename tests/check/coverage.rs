@@ -96,11 +96,9 @@ fn nics_out_of_reach_are_untested() {
     node.write("class/cxi/cxi0/uevent", "");
     let (report, remarks) = node.checked("--nics ^mlx5_0 --gid-index 3", 0);
     let untested = untested(&report);
-    assert!(
-        untested[0].starts_with("mlx5_1: ") && untested[2].starts_with("cxi0: "),
-        "{untested:?}"
-    );
-    assert_eq!((&untested[1][..], remarks.len()), ("mlx5_0: left out by --nics", 3));
+    let parts: Vec<_> = untested.iter().map(|one| one.split(": ").next().unwrap()).collect();
+    assert_eq!(parts, ["mlx5_1", "G0 through mlx5_1", "mlx5_0", "cxi0"]);
+    assert_eq!((&untested[2][..], remarks.len()), ("mlx5_0: left out by --nics", 4));
     assert_eq!(report["options"]["gid-index"], "3");
     assert!(rules_with("pass", &report).contains(&"nic-count"));
     node.checked("--strict", 1);

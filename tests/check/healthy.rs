@@ -115,7 +115,12 @@ fn an_efa_node_passes_with_its_nics_untested() {
     node.write("class/infiniband/rdmap0/ports/1/link_layer", "Unknown");
     node.write("module/nvidia_peermem/version", "570.86.10");
     let untested = untested(&passes(&node, ""));
-    assert!(untested.len() == 1 && untested[0].starts_with("rdmap0: like EFA"), "{untested:?}");
+    let parts: Vec<_> =
+        untested.iter().filter_map(|one| Some(one.split_once(": like EFA")?.0)).collect();
+    assert_eq!(
+        (parts, untested.len()),
+        (vec!["rdmap0", "G0 through rdmap0", "G1 through rdmap0"], 3)
+    );
     assert!(!node.check("").stdout.contains("fit for use"));
 }
 

@@ -200,4 +200,5 @@ fn a_large_cluster_is_planned_without_its_hosts() {
     let transfers = list(&report["tests"][0]["transfers"]);
     // With their guard bands, 16,256 buffers of 4 MiB would take three huge pages each.
     assert_eq!((transfers.len(), &transfers[0]["bytes"]), (8 * 8 * 127, &json!(2 << 20)));
+    passes(&format!("preset nic-rings --dry-run --ranks 4000 --hosts-like {path}"));
 }

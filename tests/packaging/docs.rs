@@ -135,7 +135,9 @@ fn provide_inputs(arguments: &[String], folder: &Path) {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
         } else if name.ends_with('/') {
             for host in ["first", "second"] {
-                let mut report = fixture("run-cpu.json");
+                // Only the reports of `check` make one page.
+                let mut report =
+                    fixture(if before == "report" { "check-h100.json" } else { "run-cpu.json" });
                 report["host"] = host.into();
                 save(&path, &format!("{host}.json"), &report);
             }

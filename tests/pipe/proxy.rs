@@ -18,6 +18,9 @@ const SIGNAL_BYTES: usize = 64;
 /// What the caller sends on its data connection before the message that precedes the struck one.
 const BEFORE: usize = ANSWER_BYTES + SIGNAL_BYTES + 3 * BYTES;
 
+/// The frame in which a caller asks for any rank.
+const CLAIM_BYTES: usize = 20;
+
 /// Changes a message, given the one before.
 type Damage = fn(&mut Vec<u8>, &[u8]);
 
@@ -81,7 +84,7 @@ fn through_proxy(strike: Strike) -> [Finished; 2] {
     // The control connection comes first. The data follows only if that one works.
     relay(&proxy, target, move |from, to| match strike {
         Strike::Control => {
-            pass_on(from, to, ANSWER_BYTES)?;
+            pass_on(from, to, ANSWER_BYTES + CLAIM_BYTES)?;
             to.write_all(&[0xFF; 16])
         }
         Strike::Data(_) => Ok(()),

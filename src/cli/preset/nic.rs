@@ -43,7 +43,7 @@ impl<Options: Args> Networked<Options> {
         system.survey = None;
         self.nics.filter(&mut system)?;
         common.output.protect(path, &system.host)?;
-        let mut systems = vec![system; common.ranks.expected(1)?.unwrap_or(1) as usize];
+        let mut systems = vec![system; common.ranks.ranks.unwrap_or(1) as usize];
         for (rank, system) in systems.iter_mut().enumerate().skip(1) {
             system.host += &format!("-{rank}");
         }

@@ -63,11 +63,11 @@ impl ModelNode {
             gb_per_s: Some(near(55.0)),
             noise: Some(near(0.001)),
             limit: Some(Limit {
-                gb_per_s: 63.015384615384615,
+                gb_per_s: 63.01538461538461,
                 basis: "PCIe 5 x16 x 0.985 coding / 8".into(),
             }),
             floor_gb_per_s: Some(40.96),
-            pass_gb_per_s: Some(47.891692307692306),
+            pass_gb_per_s: Some(47.89169230769231),
             siblings: "NVIDIA H100 80GB HBM3 on PCIe 5 x16 x 0.985 coding / 8".into(),
             share_of_siblings: Some(near(1.0)),
             share_of_best: Some(near(0.98)),

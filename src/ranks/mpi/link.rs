@@ -118,8 +118,8 @@ impl Mpi {
         block: &[u8],
         gives_up: impl FnMut() -> Result<bool>,
     ) -> Result<Option<Vec<u8>>> {
-        // SAFETY: `on_copy` keeps the bytes for as long as the request needs them.
         on_copy(block, |(bytes, length)| {
+            // SAFETY: `on_copy` keeps the bytes for as long as the request needs them.
             self.await_request(unsafe { self.post_broadcast(bytes, length) }?, gives_up)
         })
     }

@@ -16,11 +16,7 @@ MOST_ROUNDS = 8
 MOST_CONTROL_BYTES = 200 * 10**6
 MOST_HELD_BYTES = 10**9
 PREFIX = "figures: "
-FIVE_HOSTS = """source "$0"; hosts 5; shape_all 400mbit; eval "$2"
-for n in 5 4 3 2 1; do
-  RANK=$((n - 1)) WORLD_SIZE=5 MASTER_ADDR=node1 on $n "$1" check --join --bad-hosts bad &
-done
-wait"""
+FIVE_HOSTS = 'source "$0"; PATH=$1:$PATH; hosts 5; shape_all 400mbit; eval "$2"; check'
 # Each fault, as a command of the tests' network, with the hosts that it gets rejected.
 FAULTS = {
     "healthy": (":", []),
@@ -33,13 +29,13 @@ def five_hosts(busmark: Path, fault: str, rejected: list[str]) -> float:
     """The seconds of a whole `check` on hosts in namespaces, with links of 400 Mb/s."""
     command = ["unshare", "--map-root-user", "--net", "--mount", "--uts", "--pid", "--kill-child"]
     command += ["--mount-proc", "bash", "-c", FIVE_HOSTS]
-    command += [str(REPOSITORY / "tests/clusters/network.sh"), str(busmark.resolve()), fault]
+    command += [str(REPOSITORY / "tests/clusters/network.sh"), str(busmark.resolve().parent), fault]
     with tempfile.TemporaryDirectory() as folder:
         start = time.monotonic()
-        page = subprocess.check_output(command, cwd=folder, text=True)
+        subprocess.run(command, cwd=folder, check=True)
         seconds = time.monotonic() - start
         if Path(folder, "bad").read_text().split() != rejected:
-            sys.exit(f"it should reject {rejected}:\n{page}")
+            sys.exit(f"it should reject {rejected}:\n{Path(folder, 'node1.out').read_text()}")
     return seconds
 
 

@@ -10,6 +10,7 @@
 #include "latency.cuh"
 #include "move.cuh"
 #include "on_chip.cuh"
+#include "operands.cuh"
 #include "sweep.cuh"
 
 static_assert(sizeof(Image) == 320 && sizeof(Verdict) == 32 && sizeof(Move) == 392);

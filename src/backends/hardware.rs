@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::cpu::{self, HostMemory, Pages, Team};
-use super::gpu::Cards;
+use super::gpu::{Cards, GpuArena};
 use super::{Executor, Job, Memory, Provider, Request, SweptMemory, verbs};
 use crate::error::{Error, Result};
 use crate::plan::{ExecutorKind, Location, MemoryKind, NicOptions};
@@ -56,6 +56,11 @@ impl Hardware {
         }
         let node = self.node_of(location);
         cpu::swept_memory(bytes, node.id, self.team_on(node)?)
+    }
+
+    /// Takes `bytes` of a GPU for collectives.
+    pub(crate) fn gpu_arena(&self, gpu: u32, bytes: u64) -> Result<GpuArena> {
+        self.cards.arena(gpu, bytes)
     }
 
     fn node_of(&self, location: Location) -> &NumaNode {

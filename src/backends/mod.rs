@@ -1,6 +1,7 @@
 //! What touches hardware. A back end allocates, moves, waits and times; sampling, checking and
 //! verdicts live above it.
 
+pub(crate) mod collective;
 pub(crate) mod cpu;
 pub(crate) mod fabric;
 pub(crate) mod gpu;

@@ -1,6 +1,7 @@
 //! Arguments in, exit status out.
 
 mod check;
+mod collective;
 mod compare;
 mod completions;
 mod doctor;
@@ -50,6 +51,7 @@ enum Command {
     Preset(preset::Arguments),
     Peak(peak::Arguments),
     Pipe(pipe::Arguments),
+    Collective(collective::Arguments),
     Topo(topo::Arguments),
     Doctor(doctor::Arguments),
     Report(report::Arguments),
@@ -66,6 +68,7 @@ impl Cli {
         match self.command {
             None => overview::execute(),
             Some(Command::Check(arguments)) => arguments.execute(),
+            Some(Command::Collective(arguments)) => arguments.execute(),
             Some(Command::Memtest(arguments)) => arguments.execute(),
             Some(Command::Run(arguments)) => arguments.execute(),
             Some(Command::Preset(arguments)) => arguments.execute(),

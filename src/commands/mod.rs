@@ -1,6 +1,7 @@
 //! The commands, as functions from a request to a report. They read no arguments and print nothing.
 
 pub(crate) mod check;
+pub(crate) mod collective;
 pub(crate) mod compare;
 pub(crate) mod memtest;
 pub(crate) mod peak;

@@ -1,5 +1,6 @@
 //! The measuring loops, written once for all back ends.
 
+pub(crate) mod collective;
 pub(crate) mod fabric;
 pub(crate) mod memtest;
 pub(crate) mod messages;

@@ -2,10 +2,12 @@
 
 mod cells;
 pub(crate) mod chain;
+pub(crate) mod contributions;
 mod damage;
 mod diagnose;
 mod host;
 mod image;
+pub(crate) mod operands;
 mod pattern;
 mod stencil;
 mod sweep;

@@ -1,14 +1,13 @@
-//! Telling a shared library that was cut short, before it is loaded.
-//!
-//! The dynamic linker maps such a file and then dies of SIGBUS, where it should give an error.
+//! The files of shared libraries.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr};
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// Fails if the file that the dynamic linker would take for `name` is shorter than it says it is.
+/// The linker would map such a file and then die of SIGBUS.
 pub(crate) fn check_is_whole(name: &Path) -> Result<(), String> {
     let mut candidates = candidates(name);
     match candidates.find_map(|path| Some((lengths(&path)?, path))) {
@@ -16,6 +15,16 @@ pub(crate) fn check_is_whole(name: &Path) -> Result<(), String> {
             Err(format!("{} is cut short, at {actual} of {stated} bytes", path.display()))
         }
         _ => Ok(()),
+    }
+}
+
+/// The file of the loaded library that an address lies in.
+pub(crate) fn file_that_holds(address: usize) -> Option<String> {
+    // SAFETY: all zeros is a valid `Dl_info`, and a name that it gets is a C string.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        let found = libc::dladdr(address as *const _, &mut info) != 0 && !info.dli_fname.is_null();
+        found.then(|| CStr::from_ptr(info.dli_fname).to_string_lossy().into())
     }
 }
 

@@ -1,6 +1,7 @@
 //! From what the user wrote to the tests that will run. Pure: it sees only the snapshot.
 
 pub(crate) mod check;
+pub(crate) mod collective;
 pub(crate) mod fabric;
 pub(crate) mod hosts;
 pub(crate) mod language;

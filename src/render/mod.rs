@@ -2,6 +2,7 @@
 
 mod check;
 mod cluster;
+mod collective;
 mod compare;
 mod csv;
 mod culprits;
@@ -67,6 +68,7 @@ type View = (fn(&Report) -> Vec<String>, fn(&Report) -> String);
 fn view(report: &Report) -> View {
     match report.kind() {
         Some(Command::Check) => (check::lines, check::csv),
+        Some(Command::Collective) => (collective::lines, csv::of_transfers),
         Some(Command::Compare) => (compare::lines, compare::csv),
         Some(Command::Doctor) => (doctor::lines, doctor::csv),
         Some(Command::Memtest) => (memtest::lines, csv::of_transfers),

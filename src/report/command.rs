@@ -5,6 +5,7 @@
 pub(crate) enum Command {
     As,
     Check,
+    Collective,
     Compare,
     Doctor,
     Memtest,
@@ -15,9 +16,10 @@ pub(crate) enum Command {
     Topo,
 }
 
-const NAMES: [(Command, &str); 10] = [
+const NAMES: [(Command, &str); 11] = [
     (Command::As, "as"),
     (Command::Check, "check"),
+    (Command::Collective, "collective"),
     (Command::Compare, "compare"),
     (Command::Doctor, "doctor"),
     (Command::Memtest, "memtest"),

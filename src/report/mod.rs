@@ -6,6 +6,7 @@
 mod burn_in;
 mod check;
 mod cluster;
+mod collective;
 mod command;
 mod comparison;
 mod culprit;
@@ -33,6 +34,7 @@ use serde::{Deserialize, Serialize};
 pub use burn_in::*;
 pub use check::*;
 pub use cluster::*;
+pub use collective::*;
 pub(crate) use command::{Command, Detail};
 pub use comparison::*;
 pub use culprit::*;
@@ -113,6 +115,9 @@ pub struct Report {
     /// The MPI library that joined the ranks, if one did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mpi: Option<MpiLibrary>,
+    /// For `collective` on GPUs: the library that ran it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub collective_library: Option<CollectiveLibrary>,
     /// For `pipe`: what each transport came to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pipe: Option<Pipe>,

@@ -31,6 +31,9 @@ pub struct Test {
     /// For `pipe`: how the messages of this size went.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub messages: Option<super::Messages>,
+    /// For `collective`: what was called, and its rates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub collective: Option<super::CollectiveCalls>,
     /// For a memory test: how much of the memory it covered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub coverage: Option<super::Coverage>,

@@ -1,5 +1,6 @@
 //! Transfers on many ranks, from the outside. A test whose rig is missing is reported as ignored.
 
+mod collectives;
 mod fabric_rdma;
 mod fabric_tcp;
 mod joining;
@@ -22,23 +23,21 @@ mod two_hosts;
 use libtest_mimic::{Arguments, Trial};
 
 fn main() {
-    let mut arguments = Arguments::from_args();
-    // Ranks spin, so tests side by side would only slow one another.
-    arguments.test_threads.get_or_insert(1);
-    let trials: Vec<Trial> = [
-        ranks::all(),
-        joining::all(),
-        lost_ranks::all(),
-        rdma::all(),
-        fabric_tcp::all(),
-        fabric_rdma::all(),
-        slurm::all(),
-        nic_presets::all(),
-        nic_faults::all(),
-        two_hosts::all(),
-    ]
-    .into_iter()
-    .flatten()
-    .collect();
-    libtest_mimic::run(&arguments, trials).exit();
+    let arguments = Arguments::from_args();
+    let run = |threads, trials: &[fn() -> Vec<Trial>]| {
+        let arguments = Arguments {
+            test_threads: arguments.test_threads.or(Some(threads)),
+            ..arguments.clone()
+        };
+        libtest_mimic::run(&arguments, trials.iter().flat_map(|all| all()).collect())
+    };
+    // These mostly wait for links and timeouts.
+    let waiting = run(
+        2,
+        &[slurm::all, fabric_tcp::all, joining::all, collectives::all, ranks::all, lost_ranks::all],
+    );
+    // These keep both cores busy, or need steady rates.
+    run(1, &[rdma::all, two_hosts::all, fabric_rdma::all, nic_presets::all, nic_faults::all])
+        .exit_if_failed();
+    waiting.exit();
 }

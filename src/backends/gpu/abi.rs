@@ -8,6 +8,8 @@ pub(super) const INTEGRITY_THREADS: u32 = 256;
 pub(super) const ON_CHIP_THREADS: u32 = 512;
 pub(super) const ON_CHIP_TILE_BYTES: u64 = 32 << 10;
 pub(super) const BULK_THREADS: u32 = 32;
+pub(super) const OPERANDS_BY_ROW: u32 = 0xFFFFFFFE;
+pub(super) const OPERANDS_REDUCED: u32 = 0xFFFFFFFF;
 pub(super) const SWEEP_THREADS: u32 = 512;
 pub(super) const SWEEP_SAMPLES: u64 = 1024;
 pub(super) const SWEEP_MOST_COUNTED: u64 = 1 << 22;
@@ -156,6 +158,24 @@ pub(super) struct Sweep {
     pub unused: u32,
     pub expected: Background,
     pub written: Background,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+pub(super) struct Operands {
+    pub address: u64,
+    pub count: u64,
+    pub first: u64,
+    pub poison: u64,
+    pub reciprocal: f64,
+    pub key: [u32; 2],
+    pub rank: u32,
+    pub ranks: u32,
+    pub rule: u32,
+    pub encoding: u32,
+    pub window: u32,
+    pub masks: [u32; 2],
+    pub tolerance: u32,
 }
 
 const _: () =

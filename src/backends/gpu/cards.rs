@@ -75,6 +75,10 @@ impl Cards {
         super::sweeper::swept_memory(self.context(gpu)?, bytes)
     }
 
+    pub(crate) fn arena(&self, gpu: u32, bytes: u64) -> Result<super::GpuArena> {
+        super::GpuArena::new(self.context(gpu)?, bytes)
+    }
+
     /// Pins our own mapping, which unlike the runtime's can be placed and have huge pages.
     pub(crate) fn pin(&self, gpu: u32, memory: HostMemory, bytes: u64) -> Result<HostMemory> {
         let address = memory.host_address().unwrap_or_default();

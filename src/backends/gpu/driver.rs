@@ -30,7 +30,7 @@ pub(super) const NOT_SUPPORTED: Code = 801;
 /// A context, stream, event, module or function. Both libraries take them from any thread.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Handle(usize);
+pub(super) struct Handle(pub usize);
 
 /// Declares a table of functions, each with its name in every library that the table is for.
 macro_rules! functions {

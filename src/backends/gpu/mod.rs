@@ -1,6 +1,7 @@
 //! GPUs of either vendor: one implementation over a thin driver.
 
 mod abi;
+mod arena;
 mod card;
 mod cards;
 mod count;
@@ -21,6 +22,7 @@ mod resources;
 mod shape;
 mod sweeper;
 
+pub(crate) use arena::GpuArena;
 pub(crate) use card::any_card_is_stuck;
 pub(crate) use cards::Cards;
 pub(crate) use count::count_in_kernel;

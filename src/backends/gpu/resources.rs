@@ -124,6 +124,11 @@ impl Stream {
         })
     }
 
+    /// For another library to work on.
+    pub(super) fn raw(&self) -> usize {
+        self.handle.0
+    }
+
     pub(super) fn record(&self, event: &Event) -> Result<()> {
         // SAFETY: both are alive.
         self.card.call("recording an event", |api| unsafe {

@@ -37,6 +37,10 @@ impl GpuOptions {
         nics.filter(&mut system).map(|()| system)
     }
 
+    pub(in crate::cli) fn is_given(&self) -> bool {
+        self.gpus.is_some()
+    }
+
     pub(in crate::cli) fn select(&self, mut system: System) -> Result<System> {
         if let Some(GpuList(chosen)) = &self.gpus {
             system.select_gpus(chosen)?;

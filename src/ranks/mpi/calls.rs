@@ -10,7 +10,7 @@ use crate::watchdog::{self, Call};
 /// MPI counts bytes in an `int`.
 pub(crate) const MAX_MESSAGE_BYTES: u64 = c_int::MAX as u64;
 
-const fn named(name: &'static str) -> Call {
+pub(super) const fn named(name: &'static str) -> Call {
     Call { name, awaits_peer: true, meaning: "a rank has stalled or died, or a message was lost" }
 }
 

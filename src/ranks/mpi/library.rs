@@ -1,10 +1,11 @@
 //! An MPI library, loaded at run time, in any of the three binary interfaces.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::path::Path;
 
 use libloading::os::unix::{self as dl, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
 
+use crate::os::shared_library::file_that_holds;
 use crate::system::Vendor;
 
 /// A communicator, type or request. MPICH's have 32 bits, and 64-bit little-endian machines pass
@@ -86,12 +87,12 @@ pub(crate) struct Library {
 
 /// # Safety
 /// `T` is the symbol's type, and the library stays loaded while it is used.
-unsafe fn symbol<T: Copy>(library: &dl::Library, name: &str) -> Option<T> {
+pub(super) unsafe fn symbol<T: Copy>(library: &dl::Library, name: &str) -> Option<T> {
     // SAFETY: the caller vouches for the type.
     unsafe { library.get::<T>(name.as_bytes()) }.ok().map(|found| *found)
 }
 
-fn address_of(library: &dl::Library, name: &str) -> Option<usize> {
+pub(super) fn address_of(library: &dl::Library, name: &str) -> Option<usize> {
     // SAFETY: the address is only looked at.
     unsafe { symbol::<*mut c_void>(library, name) }.map(|address| address as usize)
 }
@@ -101,15 +102,6 @@ fn open(path: &Path, flags: c_int) -> Result<dl::Library, String> {
     unsafe { dl::Library::open(Some(path), RTLD_NOW | flags) }.map_err(|error| {
         std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string)
     })
-}
-
-fn file_that_holds(address: usize) -> Option<String> {
-    // SAFETY: all zeros is a valid `Dl_info`, and a name that it gets is a C string.
-    unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        let found = libc::dladdr(address as *const _, &mut info) != 0 && !info.dli_fname.is_null();
-        found.then(|| CStr::from_ptr(info.dli_fname).to_string_lossy().into())
-    }
 }
 
 /// With GPU support switched on, Cray's MPICH aborts unless its transport library is in the process.

@@ -1,6 +1,7 @@
 //! The site's own MPI: starting it, calling it under a watchdog, and ending it.
 
 mod calls;
+mod group;
 mod launcher;
 mod library;
 mod link;
@@ -14,6 +15,7 @@ use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
 pub(crate) use calls::{Fit, MAX_MESSAGE_BYTES, Tag};
+pub(crate) use group::Group;
 pub(crate) use launcher::Launcher;
 pub(crate) use library::Handle;
 

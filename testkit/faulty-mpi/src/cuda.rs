@@ -20,10 +20,26 @@ unsafe fn copy(name: &CStr, to: *mut u8, from: *const u8, length: usize) {
         if !*ON_GPU || length == 0 {
             return to.copy_from_nonoverlapping(from, length);
         }
-        let driver = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW);
-        let copy: unsafe extern "C" fn(*mut u8, *const u8, usize) -> c_int = function(driver, name);
-        let finish: unsafe extern "C" fn() -> c_int = function(driver, c"cuCtxSynchronize");
-        assert_eq!((copy(to, from, length), finish()), (0, 0));
+        let copy: unsafe extern "C" fn(*mut u8, *const u8, usize) -> c_int =
+            function(driver(), name);
+        assert_eq!(copy(to, from, length), 0);
+    }
+    finish();
+}
+
+fn driver() -> *mut std::ffi::c_void {
+    // SAFETY: the process has loaded it already.
+    unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW) }
+}
+
+/// Waits for the GPU, if there is one.
+pub(crate) fn finish() {
+    if *ON_GPU {
+        // SAFETY: the driver's signature.
+        assert_eq!(
+            unsafe { function::<unsafe extern "C" fn() -> c_int>(driver(), c"cuCtxSynchronize")() },
+            0
+        );
     }
 }
 

@@ -2,6 +2,7 @@
 //! as `FAULTY_MPI` says: `KIND:SENDER:N` strikes the Nth message with a payload that comes from
 //! that rank. `FAULTY_MPI_CUDA` makes it take payloads in a GPU's memory.
 
+mod all_reduce;
 mod cuda;
 mod registration;
 

@@ -1,0 +1,75 @@
+//! NCCL's log, which alone tells which transports it chose.
+
+use std::collections::BTreeSet;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use rustix::fs::{MemfdFlags, memfd_create};
+
+const LEVEL: &str = "NCCL_DEBUG";
+const FILE: &str = "NCCL_DEBUG_FILE";
+const OWN_FILES: &str = "/proc/self/fd/";
+
+/// A file in memory that the library logs to.
+pub(crate) struct NcclLog(OwnedFd);
+
+fn is_redirected() -> bool {
+    std::env::var(FILE).is_ok_and(|file| file.starts_with(OWN_FILES))
+}
+
+impl NcclLog {
+    /// `None` if the user has asked for the log. It must come before any thread.
+    pub(crate) fn redirect() -> Option<Self> {
+        let is_detailed = std::env::var(LEVEL)
+            .is_ok_and(|level| ["INFO", "TRACE"].contains(&&*level.to_uppercase()));
+        if (is_detailed || std::env::var_os(FILE).is_some()) && !is_redirected() {
+            return None;
+        }
+        let log = Self(memfd_create("nccl-log", MemfdFlags::CLOEXEC).ok()?);
+        let are_set = [(FILE, &*log.path()), (LEVEL, "INFO")]
+            .iter()
+            .all(|(name, value)| crate::os::environment::set_if_single_threaded(name, value));
+        are_set.then_some(log)
+    }
+
+    /// Whether this variable is busmark's doing.
+    pub(super) fn sets(name: &str) -> bool {
+        [LEVEL, FILE].contains(&name) && is_redirected()
+    }
+
+    fn path(&self) -> String {
+        format!("{OWN_FILES}{}", self.0.as_raw_fd())
+    }
+
+    pub(crate) fn transports(&self) -> BTreeSet<String> {
+        transports_in(&String::from_utf8_lossy(&std::fs::read(self.path()).unwrap_or_default()))
+    }
+}
+
+/// Such as `NET/IB/GDRDMA`, without the numbers of devices and channels.
+fn transports_in(log: &str) -> BTreeSet<String> {
+    let named = log
+        .lines()
+        .filter(|line| line.contains("Channel"))
+        .filter_map(|line| line.split_once(" via ")?.1.split(' ').next());
+    let without_numbers = |name: &str| {
+        Vec::from_iter(name.split('/').filter(|part| part.starts_with(char::is_alphabetic)))
+            .join("/")
+    };
+    named.map(without_numbers).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_transport_is_named_once() {
+        let log = "a:1:1 [0] NCCL INFO Channel 00/0 : 1[0] -> 0[0] [receive] via NET/Socket/0\n\
+                   a:1:1 [0] NCCL INFO Channel 01/0 : 0[0] -> 1[0] [send] via NET/Socket/1\n\
+                   a:1:1 [0] NCCL INFO Channel 01/0 : 0[0] -> 8[0] [send] via NET/IB/3/GDRDMA\n\
+                   a:1:1 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] via P2P/CUMEM\n\
+                   a:1:1 [0] NCCL INFO Connected all rings";
+        assert_eq!(
+            Vec::from_iter(super::transports_in(log)),
+            ["NET/IB/GDRDMA", "NET/Socket", "P2P/CUMEM"]
+        );
+    }
+}

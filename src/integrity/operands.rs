@@ -1,0 +1,360 @@
+//! The data of collectives: what each rank contributes, and their reduction in closed form.
+//!
+//! `kernels/operands.cuh` computes the same elements on the GPU, and `docs/collectives.md` says what
+//! each rule can hide.
+
+use clap::ValueEnum;
+
+/// The type of a collective's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum ElementType {
+    I8,
+    U8,
+    I32,
+    U32,
+    I64,
+    U64,
+    F16,
+    F32,
+    F64,
+    Bf16,
+}
+
+impl ElementType {
+    pub(crate) fn bytes(self) -> u64 {
+        match self {
+            Self::I8 | Self::U8 => 1,
+            Self::F16 | Self::Bf16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 => 8,
+        }
+    }
+
+    fn encoding(self) -> Encoding {
+        match self {
+            Self::F16 => Encoding::F16,
+            Self::Bf16 => Encoding::Bf16,
+            Self::F32 => Encoding::F32,
+            Self::F64 => Encoding::F64,
+            _ => Encoding::Integer,
+        }
+    }
+
+    /// All whole numbers under 2 to this power are exact in it. More than a float's are not needed.
+    fn exact_bits(self) -> u32 {
+        match self {
+            Self::I8 => 7,
+            Self::U8 | Self::Bf16 => 8,
+            Self::F16 => 11,
+            _ => 24,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Reduction {
+    Sum,
+    #[value(alias = "prod")]
+    Product,
+    Max,
+    Min,
+    #[value(alias = "avg")]
+    Average,
+}
+
+/// How the contributions are chosen. The kernels have the same order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Rule {
+    /// Rank r gives a + r x b, with all bits random and b odd.
+    WrappingSum,
+    /// The same with small whole numbers, from a window of ranks, so that no partial sum is rounded.
+    ExactSum,
+    Average,
+    /// One rank gives a number, the next gives 2, and the rest give 1.
+    Product,
+    /// One rank gives a number from the lower half of the range, and the rest from the upper.
+    Min,
+    Max,
+}
+
+/// The kernels have the same order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Encoding {
+    Integer,
+    F16,
+    Bf16,
+    F32,
+    F64,
+}
+
+/// The data of one call.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Operands {
+    pub key: [u32; 2],
+    pub element_bytes: u64,
+    pub ranks: u32,
+    pub rule: Rule,
+    pub encoding: Encoding,
+    /// How many ranks give other than zero for one element of a sum.
+    pub window: u32,
+    /// Those of the two random numbers of an element.
+    pub masks: [u32; 2],
+}
+
+/// Whose elements a buffer holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    Rank(u32),
+    /// A row for each rank, in order.
+    EachRank,
+    Reduced,
+}
+
+/// What a buffer holds: `count` elements in each row, from number `first` of their source on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Rows {
+    pub source: Source,
+    pub first: u64,
+    pub count: u64,
+}
+
+/// The wrong elements of a buffer, numbered through its rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct WrongElements {
+    pub first: u64,
+    pub last: u64,
+    pub count: u64,
+}
+
+fn mix(mut word: u32) -> u32 {
+    word = (word ^ word >> 16).wrapping_mul(0x7FEB_352D);
+    word ^ word >> 15
+}
+
+impl Operands {
+    /// Without a `reduction`, elements are only moved, so that any bits will do.
+    pub(crate) fn new(element: ElementType, reduction: Option<Reduction>, ranks: u32) -> Self {
+        let encoding = reduction.map_or(Encoding::Integer, |_| element.encoding());
+        let rule = match reduction.unwrap_or(Reduction::Sum) {
+            // A signed sum need not wrap, and Open MPI's of bytes does not.
+            Reduction::Sum if reduction.is_some() && element == ElementType::I8 => Rule::ExactSum,
+            Reduction::Sum if encoding == Encoding::Integer => Rule::WrappingSum,
+            Reduction::Sum => Rule::ExactSum,
+            Reduction::Average => Rule::Average,
+            Reduction::Product => Rule::Product,
+            Reduction::Min => Rule::Min,
+            Reduction::Max => Rule::Max,
+        };
+        let bits = element.exact_bits();
+        let window = ranks.min(1 << (bits / 3));
+        let spread = window.next_power_of_two().ilog2();
+        let masks = match rule {
+            Rule::Product => [bits - 3, 0],
+            Rule::Min | Rule::Max => [bits - 1, 0],
+            _ => [bits - 1 - spread, bits - 2 * spread],
+        };
+        let masks = masks.map(|bits| (1 << bits) - 1);
+        Self { key: [0; 2], element_bytes: element.bytes(), ranks, rule, encoding, window, masks }
+    }
+
+    /// `call` counts through a whole run, so that no data is sent twice.
+    pub(crate) fn of_call(self, seed: u32, group: u32, call: u32) -> Self {
+        let first = mix(mix(mix(seed) ^ group).wrapping_add(call));
+        Self { key: [mix(first), mix(first ^ 0x85EB_CA6B)], ..self }
+    }
+
+    pub(crate) fn row_count(&self, rows: Rows) -> u64 {
+        if rows.source == Source::EachRank { self.ranks.into() } else { 1 }
+    }
+
+    /// The source of a buffer's element, and its number there.
+    pub(crate) fn origin(&self, rows: Rows, at: u64) -> (Option<u32>, u64) {
+        let rank = match rows.source {
+            Source::Rank(rank) => Some(rank),
+            Source::EachRank => Some((at / rows.count) as u32),
+            Source::Reduced => None,
+        };
+        (rank, rows.first + at % rows.count)
+    }
+
+    /// The number that a rank contributes, or without a rank the reduction of all.
+    #[inline(always)]
+    pub(crate) fn number(&self, rank: Option<u32>, index: u64) -> u64 {
+        let lap = ((index >> 32) as u32).wrapping_mul(0x1656_67B1).wrapping_add(self.key[0]);
+        let a = mix((index as u32).wrapping_mul(0x9E37_79B1).wrapping_add(lap));
+        let b = (a ^ self.key[1]).wrapping_mul(0x846C_A68B);
+        let [a, b, ranks, window] = [a, b ^ b >> 16, self.ranks, self.window].map(u64::from);
+        let (chosen, [mask, step_mask]) = ((b * ranks) >> 32, self.masks.map(u64::from));
+        let place =
+            rank.map(u64::from).map(|rank| rank + if rank < chosen { ranks } else { 0 } - chosen);
+        let (low, step) = (a & mask, b & step_mask);
+        match (self.rule, place) {
+            (Rule::WrappingSum, _) => {
+                let (bases, steps) =
+                    rank.map_or((ranks, ranks * (ranks - 1) / 2), |r| (1, r.into()));
+                (b << 32 | a)
+                    .wrapping_mul(bases)
+                    .wrapping_add((a << 32 | b | 1).wrapping_mul(steps))
+            }
+            (Rule::ExactSum | Rule::Average, None) => {
+                (low + 1) * window + step * (window * (window - 1) / 2)
+            }
+            (Rule::ExactSum | Rule::Average, Some(place)) => {
+                u64::from(place < window) * (low + 1 + step * place)
+            }
+            (Rule::Product, None) => (low + 1) * ranks.min(2),
+            (Rule::Product, Some(0)) => low + 1,
+            (Rule::Product, Some(place)) => 1 + u64::from(place == 1),
+            (Rule::Min, None | Some(0)) => low,
+            (Rule::Max, None | Some(0)) => low + mask + 1,
+            (Rule::Min, Some(place)) => ((a + b * place) & mask) + mask + 1,
+            (Rule::Max, Some(place)) => (a + b * place) & mask,
+        }
+    }
+
+    /// The bits of a number. That of an average `is_reduced` as a sum, and is divided here.
+    #[inline(always)]
+    pub(crate) fn encode(&self, number: u64, is_reduced: bool) -> u64 {
+        let divisor = if is_reduced && self.rule == Rule::Average { self.ranks } else { 1 };
+        let scale = if divisor == 1 { 1.0 } else { self.reciprocal() };
+        let single = || u64::from((number as u32 as f32 * scale as f32).to_bits());
+        match self.encoding {
+            Encoding::Integer if divisor > 1 => (number / u64::from(divisor)) & self.all_ones(),
+            Encoding::Integer => number & self.all_ones(),
+            Encoding::F16 => (single() >> 13).saturating_sub(112 << 10),
+            Encoding::Bf16 => single() >> 16,
+            Encoding::F32 => single(),
+            Encoding::F64 => (f64::from(number as u32) * scale).to_bits(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn element(&self, rank: Option<u32>, index: u64) -> u64 {
+        self.encode(self.number(rank, index), rank.is_none())
+    }
+
+    pub(crate) fn all_ones(&self) -> u64 {
+        u64::MAX >> (64 - 8 * self.element_bytes)
+    }
+
+    pub(crate) fn reciprocal(&self) -> f64 {
+        1.0 / f64::from(self.ranks)
+    }
+
+    /// By how many units in the last place an element may be off. Only a float average is ever rounded.
+    pub(crate) fn tolerance(&self, rows: Rows) -> u32 {
+        let is_rounded = self.rule == Rule::Average && self.encoding != Encoding::Integer;
+        let is_exact =
+            !is_rounded || rows.source != Source::Reduced || self.ranks.is_power_of_two();
+        if is_exact { 0 } else { self.window + 3 }
+    }
+
+    /// Gives `visit` each element's place in the buffer, and its bits.
+    #[inline(always)]
+    fn for_each(&self, rows: Rows, mut visit: impl FnMut(usize, u64)) {
+        for start in (0..self.row_count(rows)).map(|row| row * rows.count) {
+            let (rank, first) = self.origin(rows, start);
+            (0..rows.count)
+                .for_each(|at| visit((start + at) as usize, self.element(rank, first + at)));
+        }
+    }
+
+    /// The complement of the data is `poison`.
+    pub(crate) fn fill(&self, bytes: &mut [u8], rows: Rows, is_poison: bool) {
+        fn fill<const BYTES: usize>(of: &Operands, bytes: &mut [u8], rows: Rows, poison: u64) {
+            let (elements, _) = bytes.as_chunks_mut::<BYTES>();
+            of.for_each(rows, |at, bits| {
+                elements[at].copy_from_slice(&(bits ^ poison).to_le_bytes()[..BYTES])
+            });
+        }
+        let by_width = [fill::<1>, fill::<2>, fill::<4>, fill::<8>];
+        by_width[self.element_bytes.ilog2() as usize](
+            self,
+            bytes,
+            rows,
+            u64::from(is_poison).wrapping_neg(),
+        );
+    }
+
+    pub(crate) fn check(&self, bytes: &[u8], rows: Rows) -> Option<WrongElements> {
+        fn check<const BYTES: usize>(
+            of: &Operands,
+            bytes: &[u8],
+            rows: Rows,
+        ) -> Option<WrongElements> {
+            let ((elements, _), tolerance) =
+                (bytes.as_chunks::<BYTES>(), of.tolerance(rows).into());
+            let mut wrong = None;
+            of.for_each(rows, |at, bits| {
+                if bits_of(&elements[at]).abs_diff(bits) > tolerance {
+                    let known =
+                        wrong.get_or_insert(WrongElements { first: at as u64, last: 0, count: 0 });
+                    (known.last, known.count) = (at as u64, known.count + 1);
+                }
+            });
+            wrong
+        }
+        [check::<1>, check::<2>, check::<4>, check::<8>][self.element_bytes.ilog2() as usize](
+            self, bytes, rows,
+        )
+    }
+}
+
+#[inline(always)]
+pub(crate) fn bits_of(element: &[u8]) -> u64 {
+    let mut bytes = [0; 8];
+    bytes[..element.len()].copy_from_slice(element);
+    u64::from_le_bytes(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// By the definitions of the formats. `None` for an integer.
+    fn decode(bits: u64, element: ElementType) -> Option<f64> {
+        Some(match element {
+            ElementType::F16 if bits == 0 => 0.0,
+            ElementType::F16 => {
+                (1.0 + (bits & 1023) as f64 / 1024.0) * 2f64.powi((bits >> 10) as i32 - 15)
+            }
+            ElementType::Bf16 => f32::from_bits((bits as u32) << 16).into(),
+            ElementType::F32 => f32::from_bits(bits as u32).into(),
+            ElementType::F64 => f64::from_bits(bits),
+            _ => return None,
+        })
+    }
+
+    #[test]
+    fn the_closed_form_is_the_reduction_of_the_contributions() {
+        let kinds =
+            itertools::iproduct!(ElementType::value_variants(), Reduction::value_variants());
+        for ((&element, &reduction), ranks) in itertools::iproduct!(kinds, [1, 2, 3, 8, 300, 1024])
+        {
+            let operands = Operands::new(element, Some(reduction), ranks).of_call(7, 0, ranks);
+            for index in (0..20).chain([1 << 33]) {
+                let given = (0..ranks).map(|rank| operands.element(Some(rank), index));
+                let result = operands.element(None, index);
+                if operands.rule == Rule::WrappingSum {
+                    assert_eq!(given.fold(0, u64::wrapping_add) & operands.all_ones(), result);
+                    continue;
+                }
+                let value = |bits| decode(bits, element).unwrap_or(bits as f64);
+                let given = given.map(value);
+                let exact = match reduction {
+                    Reduction::Sum | Reduction::Average => given.sum(),
+                    Reduction::Product => given.product(),
+                    Reduction::Min => given.fold(f64::MAX, f64::min),
+                    Reduction::Max => given.fold(0.0, f64::max),
+                };
+                assert!(exact < f64::from(1 << element.exact_bits()), "{operands:?}");
+                let wanted =
+                    exact / if reduction == Reduction::Average { ranks.into() } else { 1.0 };
+                let around = [result.saturating_sub(2), result + 2].map(value);
+                let is_rounded =
+                    reduction == Reduction::Average && (around[0]..around[1]).contains(&wanted);
+                assert!(value(result) == wanted || is_rounded, "{operands:?}: {wanted}");
+            }
+        }
+    }
+}

@@ -46,6 +46,9 @@ fn the_odd_node_is_named() {
         .filter(|one| !one.contains("C0"))
         .collect();
     assert_eq!(on_gpus, ["slow G0 memory: 75% of the other nodes' rate"]);
+    let mut paths = nodes.iter().flat_map(|node| node["paths"].as_array().unwrap());
+    let slow = paths.find(|path| path["name"] == "G0 memory" && path["verdict"] == "slow");
+    assert_eq!(slow.unwrap()["attempts"], 4, "it is measured again before it is accused");
     let culprits = report["culprits"].as_array().unwrap().iter();
     let on_gpus: Vec<_> = culprits.filter(|one| one["device"] == "G0").collect();
     assert!(on_gpus.len() == 1 && on_gpus[0]["rank"] != 0, "{on_gpus:?}");

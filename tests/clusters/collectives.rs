@@ -10,7 +10,7 @@ use crate::launchers::{Mpi, faults, free_address, list};
 use crate::standin::{Rig, Vendor};
 
 const IN_PLACE: &str = "all-reduce,all-gather,reduce-scatter,broadcast,reduce,gather,scatter";
-/// What strikes the 13th call of rank 1, the kind of the fault, and the culprit's direction.
+/// What strikes the 13th call of rank 1, the kind of the fault, and the culprit's direction and words.
 const DAMAGE: [(&str, &str, &str, &str); 6] = [
     ("omit", "missing", "send", "contribution is missing"),
     ("double", "foreign", "send", "contribution is doubled"),
@@ -85,7 +85,9 @@ fn assert_verified(finished: Finished, tests: usize, ranks: usize) -> Value {
     report
 }
 
-fn every_collective_verifies(mpi: Mpi, ranks: u32, types: &str) {
+fn every_collective_verifies(mpi: Mpi, ranks: u32) {
+    // Both of Debian's libraries get some reductions of `u8` wrong.
+    let types = "i8,i32,u32,i64,u64,f32,f64";
     let flags = format!("--size 1000 --iterations 2 --type {types}");
     let count = types.split(',').count();
     let arguments = format!(
@@ -96,9 +98,8 @@ fn every_collective_verifies(mpi: Mpi, ranks: u32, types: &str) {
     assert_verified(moved, 2 * (count + 1), ranks as usize);
 }
 
-/// Its vector code does not wrap a sum of `u8`.
 fn every_collective_verifies_under_open_mpi() {
-    every_collective_verifies(Mpi::Open, 3, "i8,i32,u32,i64,u64,f32,f64");
+    every_collective_verifies(Mpi::Open, 3);
     for (arguments, words) in [
         ("all-reduce --op avg", "MPI has no average"),
         ("reduce --type bf16", "MPI cannot reduce bf16"),
@@ -111,7 +112,7 @@ fn every_collective_verifies_under_open_mpi() {
 }
 
 fn every_collective_verifies_under_mpich() {
-    every_collective_verifies(Mpi::Mpich, 2, "i8,u8,i32,u32,i64,u64,f32,f64");
+    every_collective_verifies(Mpi::Mpich, 2);
 }
 
 fn groups_run_side_by_side_with_labelled_rates() {

@@ -102,8 +102,8 @@ impl NcclGroups {
     fn check_errors(&self) -> Result<()> {
         self.members.iter().try_for_each(|member| {
             let mut error = 0;
-            // SAFETY: it writes one result.
             self.nccl.call(&ASYNC_ERROR, || {
+                // SAFETY: it writes one result.
                 unsafe { (self.nccl.get_async_error)(member.communicator, &mut error) }.max(error)
             })
         })

@@ -30,7 +30,8 @@ pub(super) fn section(report: &Report) -> Markup {
         sweeps.chunk_by(|a, b| a.chart == b.chart).flat_map(|all| all.chunks(MARKERS.len()))
     {
         let time = if report.kind() == Some(Command::Pipe) { "One-way latency" } else { "Latency" };
-        for (what, unit) in [("Bandwidth", Unit::GbPerS), (time, Unit::Seconds)] {
+        let rate = if report.kind() == Some(Command::Collective) { "algbw" } else { "Bandwidth" };
+        for (what, unit) in [(rate, Unit::GbPerS), (time, Unit::Seconds)] {
             let curves: Vec<_> = group.iter().map(|sweep| sweep.curve(unit, report)).collect();
             let title = format!("{what}: {}", group[0].chart);
             charts.push(chart::figure(
@@ -56,6 +57,7 @@ fn sweeps(report: &Report) -> Vec<Sweep<'_>> {
         let specs: Vec<_> = test.transfers.iter().map(|one| one.spec.as_str()).collect();
         let (chart, label) = match (&test.place, report.kind()) {
             (Some(place), Some(Command::Peak)) => (place.table.as_str(), place.column.clone()),
+            (Some(place), Some(Command::Collective)) => ("", place.column.clone()),
             (Some(place), Some(Command::Pipe)) => (place.column.as_str(), place.table.clone()),
             _ => ("", clipped(&specs.join(" "), LABEL_CHARS)),
         };
@@ -80,12 +82,16 @@ impl Sweep<'_> {
         let mut limit = None;
         for (&bytes, test) in &self.tests {
             // A message may go both ways, which only the test's total counts.
-            let alone = only_transfer(test).filter(|_| report.kind() != Some(Command::Pipe));
+            let alone = only_transfer(test)
+                .filter(|_| report.kind() != Some(Command::Pipe) && test.collective.is_none());
             let value = match (unit, alone) {
                 (Unit::Seconds, Some(transfer)) => transfer.percentiles.map(|times| times.p50),
                 (Unit::Seconds, None) => test.span_seconds,
                 (_, Some(transfer)) => transfer.gb_per_s,
-                (_, None) => test.aggregate_gb_per_s,
+                (_, None) => test
+                    .collective
+                    .as_ref()
+                    .map_or(test.aggregate_gb_per_s, |calls| calls.algorithm_gb_per_s),
             };
             match test.status {
                 Status::Corrupt => curve.corrupt.push(bytes as f64),

@@ -16,9 +16,9 @@ const SHOWN_TABLES: usize = 48;
 const SHOWN_LABELS: usize = 128;
 
 pub(super) fn section(report: &Report, links: &Links) -> Markup {
-    // In `pipe` a place is a point on a curve.
     let tables = match report.kind() {
-        Some(Command::Pipe) => Vec::new(),
+        // Their places are points on curves.
+        Some(Command::Pipe | Command::Collective) => Vec::new(),
         _ if report.preset.is_some() => report.tables(),
         _ => report.tables().into_iter().chain(link_table(links)).collect(),
     };

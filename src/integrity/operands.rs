@@ -5,7 +5,7 @@
 
 use clap::ValueEnum;
 
-/// The type of a collective's elements.
+/// The type of a collective's elements, in the order of `nccl.h`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum ElementType {
     I8,
@@ -51,6 +51,7 @@ impl ElementType {
     }
 }
 
+/// In the order of `nccl.h`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Reduction {
     Sum,

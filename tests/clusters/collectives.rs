@@ -59,7 +59,11 @@ fn a_missing_library_is_an_answer() {
         run(Rig::new(vendor).apply_to(&mut command).env("VIRTUAL_ENV", environment.path()))
             .is_refused_with(words);
     };
-    refuses(Vendor::Nvidia, "--nccl-lib libm.so.6", "is no NCCL: it lacks ncclGetVersion");
+    refuses(
+        Vendor::Nvidia,
+        "--nccl-lib libm.so.6",
+        "is no NCCL of 2.7 or later: it lacks ncclGetVersion",
+    );
     refuses(Vendor::Amd, "--nccl-lib /nowhere/librccl.so", "--nccl-lib: /nowhere/librccl.so");
     let folder = environment.path().join("lib/python3.12/site-packages/nvidia/nccl/lib");
     std::fs::create_dir_all(&folder).unwrap();

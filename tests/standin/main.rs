@@ -1,6 +1,7 @@
 //! Whole nodes of both vendors, on the stand-in for their libraries.
 
 mod amd;
+mod collectives;
 #[allow(dead_code)]
 #[path = "../cli/confine.rs"]
 mod confine;

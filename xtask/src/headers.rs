@@ -1,4 +1,4 @@
-//! Checks the CUDA and HIP bindings against the vendors' headers.
+//! Checks the CUDA, HIP and NCCL bindings against the vendors' headers.
 //!
 //! Every function table, C constant and C struct in the GPU back end's source becomes a
 //! `static_assert`, which clang compiles with the real headers.
@@ -22,6 +22,9 @@ pub struct Arguments {
     /// The folder of hip/ and hsa/ [default: $BUSMARK_HIP_INCLUDE]
     #[arg(long, value_name = "DIR")]
     hip: Option<PathBuf>,
+    /// The folder of nccl.h, and of empty CUDA headers for it [default: $BUSMARK_NCCL_INCLUDE]
+    #[arg(long, value_name = "DIR")]
+    nccl: Option<PathBuf>,
 }
 
 struct Vendor {
@@ -63,6 +66,23 @@ const HIP: Vendor = Vendor {
     ],
 };
 
+const NCCL: Vendor = Vendor {
+    file: "nccl_library.rs",
+    column: 0,
+    variable: "BUSMARK_NCCL_INCLUDE",
+    includes: "#include <stddef.h>\n#include <stdint.h>\nusing cudaStream_t = struct CUstream_st*;\n\
+               using cudaEvent_t = struct CUevent_st*;\n\
+               #include <nccl.h>\nusing UniqueId = ncclUniqueId;\n",
+    mistakes: &[
+        ["c_int, UniqueId, c_int)", "UniqueId, c_int, c_int)", "ncclCommInitRank"],
+        ["send: fn(u64, usize,", "send: fn(u64, c_int,", "ncclSend"],
+        ["[u8; 128]", "[u8; 64]", "ncclUniqueId"],
+        ["    Max,\n    Min,", "    Min,\n    Max,", "ncclMin"],
+    ],
+};
+const NCCL_SOURCES: [&str; 2] =
+    ["src/backends/collective/nccl_library.rs", "src/integrity/operands.rs"];
+
 /// `same<Rust, C>` holds if a call passes the two alike. The sign of an integer makes no odds.
 const PRELUDE: &str = "
 #include <stddef.h>
@@ -89,11 +109,15 @@ template <class R, class... Rs, class C, class... Cs> constexpr bool same<R(Rs..
 ";
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    for (vendor, other, folder) in [(CUDA, HIP, arguments.cuda), (HIP, CUDA, arguments.hip)] {
+    let of_nccl = Result::<String, _>::from_iter(NCCL_SOURCES.map(std::fs::read_to_string))?;
+    for (vendor, source, folder) in [
+        (CUDA, source_without(HIP.file)?, arguments.cuda),
+        (HIP, source_without(CUDA.file)?, arguments.hip),
+        (NCCL, of_nccl, arguments.nccl),
+    ] {
         let folder = folder.or_else(|| std::env::var_os(vendor.variable).map(PathBuf::from));
         let unset = || format!("{} is not set; .ci/setup.d/vendors.sh sets it", vendor.variable);
         let folder = folder.with_context(unset)?;
-        let source = source_without(other.file)?;
         let checks = assertions(&source, vendor.column)?;
         if let Some(errors) = compile(&vendor, &folder, &checks)? {
             bail!("the bindings differ from the headers in {}:\n{errors}", folder.display());
@@ -151,8 +175,39 @@ fn assertions(source: &str, column: usize) -> Result<String> {
     }
     let lines: Vec<_> = source.lines().map(str::trim).collect();
     checks.extend(lines.windows(2).filter_map(|pair| constant(pair[0], pair[1], column)));
+    if source.contains("struct UniqueId") {
+        return Ok(checks + &of_nccl(source)?);
+    }
     for item in source.split("\n#[repr(C)]").skip(1) {
         checks += &layout(item)?;
+    }
+    Ok(checks)
+}
+
+/// The size of its id, and the enums whose order gives its numbers.
+fn of_nccl(source: &str) -> Result<String> {
+    let bytes = between(source, "struct UniqueId(pub [u8; ", "]")?;
+    let mut checks = assertion(&format!("sizeof(ncclUniqueId) == {bytes}"), "ncclUniqueId");
+    for name in ["enum ElementType {", "enum Reduction {"] {
+        let variants =
+            between(source, name, "}")?.lines().filter_map(|line| line.trim().strip_suffix(','));
+        for (number, variant) in variants.enumerate() {
+            let spellings = [
+                ("I", "Int"),
+                ("U", "Uint"),
+                ("F", "Float"),
+                ("Bf", "Bfloat"),
+                ("Product", "Prod"),
+                ("Average", "Avg"),
+            ];
+            let (word, bits) =
+                variant.split_at(variant.find(char::is_numeric).unwrap_or(variant.len()));
+            let name = format!(
+                "nccl{}{bits}",
+                spellings.iter().find(|(own, _)| *own == word).map_or(word, |(_, theirs)| theirs)
+            );
+            checks += &assertion(&format!("{name} == {number}"), &name);
+        }
     }
     Ok(checks)
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::c_int;
 use std::time::{Duration, Instant};
 
-use super::nccl_library::{Code, Nccl, Pointer, UniqueId};
+use super::nccl_library::{Code, Handle, Nccl, UniqueId};
 use super::{Arena, Communicator};
 use crate::backends::gpu::GpuArena;
 use crate::error::{Error, Result};
@@ -41,7 +41,7 @@ pub(crate) struct NcclGroups {
 }
 
 struct Member {
-    communicator: Pointer,
+    communicator: Handle,
     rank: u32,
     arena: GpuArena,
 }
@@ -58,7 +58,7 @@ impl NcclGroups {
             let mut id = UniqueId([0; 128]);
             arena.select()?;
             // SAFETY: it writes one id.
-            nccl.call(&GET_UNIQUE_ID, || unsafe { (nccl.get_unique_id)(&mut id) })
+            nccl.call(&GET_UNIQUE_ID, || unsafe { (nccl.api.get_unique_id)(&mut id) })
                 .map(|()| (one.group, id.0.to_vec()))
         };
         let made: Vec<_> =
@@ -86,7 +86,7 @@ impl NcclGroups {
                 selected = selected.clone().and(member.arena.select());
                 // SAFETY: it writes one handle, by the end of the group.
                 unsafe {
-                    (nccl.init_rank)(
+                    (nccl.api.init_rank)(
                         &mut member.communicator,
                         ranks_of_group as _,
                         id,
@@ -104,7 +104,8 @@ impl NcclGroups {
             let mut error = 0;
             self.nccl.call(&ASYNC_ERROR, || {
                 // SAFETY: it writes one result.
-                unsafe { (self.nccl.get_async_error)(member.communicator, &mut error) }.max(error)
+                unsafe { (self.nccl.api.get_async_error)(member.communicator, &mut error) }
+                    .max(error)
             })
         })
     }
@@ -118,11 +119,11 @@ fn grouped<T>(
 ) -> Code {
     // SAFETY: the group is ended whatever its calls return.
     unsafe {
-        let failure = [(nccl.group_start)()]
+        let failure = [(nccl.api.group_start)()]
             .into_iter()
             .chain(items.into_iter().map(call))
             .find(|&code| code != 0);
-        let ended = (nccl.group_end)();
+        let ended = (nccl.api.group_end)();
         failure.unwrap_or(ended)
     }
 }
@@ -130,18 +131,19 @@ fn grouped<T>(
 impl Member {
     fn enqueue(&self, nccl: &Nccl, case: &Case, slot: u64) -> Code {
         let start = self.arena.address_of(slot, case.slot_bytes());
-        let [from, to] =
-            case.offsets(self.rank, Transport::Nccl).map(|offset| (start + offset) as Pointer);
+        let [from, to] = case.offsets(self.rank, Transport::Nccl).map(|offset| start + offset);
         let (group, stream, count, root) =
             (self.communicator, self.arena.stream(), case.count as usize, case.root as c_int);
         // Both enums are in the order of `nccl.h`.
         let (kind, operation) =
             (case.element as c_int, case.reduction.map_or(0, |one| one as c_int));
-        let share = |rank: u32| rank as usize * count * case.element.bytes() as usize;
+        let share = |rank: u32| u64::from(rank) * case.count * case.element.bytes();
         // SAFETY: the buffers lie within the slot, which outlives the communicator.
         unsafe {
-            let send = |from, rank: u32| (nccl.send)(from, count, kind, rank as _, group, stream);
-            let receive = |to, rank: u32| (nccl.receive)(to, count, kind, rank as _, group, stream);
+            let send =
+                |from, rank: u32| (nccl.api.send)(from, count, kind, rank as _, group, stream);
+            let receive =
+                |to, rank: u32| (nccl.api.receive)(to, count, kind, rank as _, group, stream);
             // In place, the root's own share is where it belongs.
             let has_message = |rank: &u32| !case.is_in_place || *rank != case.root;
             let of_root =
@@ -149,17 +151,19 @@ impl Member {
             let with_root = [self.rank].into_iter().filter(has_message);
             match case.collective {
                 Collective::AllReduce => {
-                    (nccl.all_reduce)(from, to, count, kind, operation, group, stream)
+                    (nccl.api.all_reduce)(from, to, count, kind, operation, group, stream)
                 }
-                Collective::AllGather => (nccl.all_gather)(from, to, count, kind, group, stream),
+                Collective::AllGather => {
+                    (nccl.api.all_gather)(from, to, count, kind, group, stream)
+                }
                 Collective::ReduceScatter => {
-                    (nccl.reduce_scatter)(from, to, count, kind, operation, group, stream)
+                    (nccl.api.reduce_scatter)(from, to, count, kind, operation, group, stream)
                 }
                 Collective::Broadcast => {
-                    (nccl.broadcast)(from, to, count, kind, root, group, stream)
+                    (nccl.api.broadcast)(from, to, count, kind, root, group, stream)
                 }
                 Collective::Reduce => {
-                    (nccl.reduce)(from, to, count, kind, operation, root, group, stream)
+                    (nccl.api.reduce)(from, to, count, kind, operation, root, group, stream)
                 }
                 Collective::AllToAll => grouped(nccl, 0..case.ranks, |rank| {
                     send(from + share(rank), rank).max(receive(to + share(rank), rank))
@@ -227,8 +231,11 @@ impl Communicator for NcclGroups {
 
 impl Drop for NcclGroups {
     fn drop(&mut self) {
-        let (call, end) =
-            if self.is_busy { (&ABORT, self.nccl.abort) } else { (&DESTROY, self.nccl.destroy) };
+        let (call, end) = if self.is_busy {
+            (&ABORT, self.nccl.api.abort)
+        } else {
+            (&DESTROY, self.nccl.api.destroy)
+        };
         for member in self.members.iter().filter(|member| member.communicator != 0) {
             // SAFETY: ours, and not used again. A failure changes nothing that was measured.
             let _ = self.nccl.call(call, || unsafe { end(member.communicator) });

@@ -13,50 +13,62 @@ use crate::system::Vendor;
 use crate::watchdog::{self, Call};
 
 pub(super) type Code = c_int;
-/// A communicator, a stream or a buffer.
-pub(super) type Pointer = usize;
-type Reduce = unsafe extern "C" fn(Pointer, Pointer, usize, c_int, c_int, Pointer, Pointer) -> Code;
-type Message = unsafe extern "C" fn(Pointer, usize, c_int, c_int, Pointer, Pointer) -> Code;
-type Text<T> = unsafe extern "C" fn(T) -> *const c_char;
+/// A communicator or a stream.
+pub(super) type Handle = usize;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub(super) struct UniqueId(pub [u8; 128]);
 
-/// The first with `ncclSend`.
-const LEAST_VERSION: c_int = 2700;
 const SECRET_WORDS: [&str; 5] = ["TOKEN", "SECRET", "PASS", "CREDENTIAL", "_KEY"];
 static LOAD: Call = Call::of_driver("loading NCCL");
 
+/// Declares a table of functions, each with its symbol. `cargo xtask headers` reads the rows.
+macro_rules! functions {
+    ($table:ident { $($field:ident: fn($($argument:ty),*) $(-> $output:ty)? = $symbol:literal;)* }) => {
+        pub(super) struct $table {
+            $(pub $field: unsafe extern "C" fn($($argument),*) -> functions!(@output $($output)?),)*
+        }
+
+        impl $table {
+            /// Fails with the first symbol that the library lacks. It must stay loaded.
+            fn bind(library: &Library) -> Result<Self, &'static str> {
+                // SAFETY: each row has the signature of `nccl.h`.
+                unsafe { Ok(Self { $($field: *library.get($symbol.as_bytes()).map_err(|_| $symbol)?,)* }) }
+            }
+        }
+    };
+    (@output) => { Code };
+    (@output $output:ty) => { $output };
+}
+
+functions!(Api {
+    get_version: fn(*mut c_int) = "ncclGetVersion";
+    get_unique_id: fn(*mut UniqueId) = "ncclGetUniqueId";
+    init_rank: fn(*mut Handle, c_int, UniqueId, c_int) = "ncclCommInitRank";
+    group_start: fn() = "ncclGroupStart";
+    group_end: fn() = "ncclGroupEnd";
+    all_reduce: fn(u64, u64, usize, c_int, c_int, Handle, Handle) = "ncclAllReduce";
+    reduce_scatter: fn(u64, u64, usize, c_int, c_int, Handle, Handle) = "ncclReduceScatter";
+    all_gather: fn(u64, u64, usize, c_int, Handle, Handle) = "ncclAllGather";
+    broadcast: fn(u64, u64, usize, c_int, c_int, Handle, Handle) = "ncclBroadcast";
+    reduce: fn(u64, u64, usize, c_int, c_int, c_int, Handle, Handle) = "ncclReduce";
+    send: fn(u64, usize, c_int, c_int, Handle, Handle) = "ncclSend";
+    receive: fn(u64, usize, c_int, c_int, Handle, Handle) = "ncclRecv";
+    get_async_error: fn(Handle, *mut Code) = "ncclCommGetAsyncError";
+    abort: fn(Handle) = "ncclCommAbort";
+    destroy: fn(Handle) = "ncclCommDestroy";
+    error_string: fn(Code) -> *const c_char = "ncclGetErrorString";
+});
+
+functions!(Since213 {
+    last_error: fn(Handle) -> *const c_char = "ncclGetLastError";
+});
+
 pub(crate) struct Nccl {
     pub description: CollectiveLibrary,
-    pub(super) get_unique_id: unsafe extern "C" fn(*mut UniqueId) -> Code,
-    pub(super) init_rank: unsafe extern "C" fn(*mut Pointer, c_int, UniqueId, c_int) -> Code,
-    pub(super) group_start: unsafe extern "C" fn() -> Code,
-    pub(super) group_end: unsafe extern "C" fn() -> Code,
-    pub(super) all_reduce: Reduce,
-    pub(super) reduce_scatter: Reduce,
-    pub(super) all_gather:
-        unsafe extern "C" fn(Pointer, Pointer, usize, c_int, Pointer, Pointer) -> Code,
-    /// It has the root where the others have the reduction.
-    pub(super) broadcast: Reduce,
-    pub(super) reduce: unsafe extern "C" fn(
-        Pointer,
-        Pointer,
-        usize,
-        c_int,
-        c_int,
-        c_int,
-        Pointer,
-        Pointer,
-    ) -> Code,
-    pub(super) send: Message,
-    pub(super) receive: Message,
-    pub(super) get_async_error: unsafe extern "C" fn(Pointer, *mut Code) -> Code,
-    pub(super) abort: unsafe extern "C" fn(Pointer) -> Code,
-    pub(super) destroy: unsafe extern "C" fn(Pointer) -> Code,
-    error_string: Text<Code>,
-    last_error: Option<Text<Pointer>>,
+    pub(super) api: Api,
+    newer: Option<Since213>,
 }
 
 impl Nccl {
@@ -102,18 +114,11 @@ impl Nccl {
             std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string)
         })?;
         let library = std::mem::ManuallyDrop::new(library);
-        macro_rules! function {
-            ($name:literal) => {
-                // SAFETY: each has the signature of `nccl.h`, and the library stays loaded.
-                unsafe { library.get($name.as_bytes()) }
-                    .map(|found| *found)
-                    .map_err(|_| format!("{} is no {name}: it lacks {}", path.display(), $name))
-            };
-        }
-        let (get_version, mut number): (unsafe extern "C" fn(*mut c_int) -> Code, _) =
-            (function!("ncclGetVersion")?, 0);
+        let lacks =
+            |symbol| format!("{} is no {name} of 2.7 or later: it lacks {symbol}", path.display());
+        let (api, mut number) = (Api::bind(&library).map_err(lacks)?, 0);
         // SAFETY: it writes one `int`.
-        unsafe { get_version(&mut number) };
+        unsafe { (api.get_version)(&mut number) };
         // Up to 2.8, the minor number had one digit.
         let (major, rest) = if number < 10_000 {
             (number / 1000, number % 1000)
@@ -121,11 +126,8 @@ impl Nccl {
             (number / 10_000, number % 10_000)
         };
         let version = format!("{name} {major}.{}.{}", rest / 100, rest % 100);
-        if number < LEAST_VERSION {
-            return Err(format!("{} is {version}, and busmark needs 2.7 or later", path.display()));
-        }
         let file =
-            file_that_holds(get_version as usize).unwrap_or_else(|| path.display().to_string());
+            file_that_holds(api.get_version as usize).unwrap_or_else(|| path.display().to_string());
         Ok(Self {
             description: CollectiveLibrary {
                 path: file,
@@ -133,22 +135,8 @@ impl Nccl {
                 settings: settings(),
                 transports: Vec::new(),
             },
-            get_unique_id: function!("ncclGetUniqueId")?,
-            init_rank: function!("ncclCommInitRank")?,
-            group_start: function!("ncclGroupStart")?,
-            group_end: function!("ncclGroupEnd")?,
-            all_reduce: function!("ncclAllReduce")?,
-            reduce_scatter: function!("ncclReduceScatter")?,
-            all_gather: function!("ncclAllGather")?,
-            broadcast: function!("ncclBroadcast")?,
-            reduce: function!("ncclReduce")?,
-            send: function!("ncclSend")?,
-            receive: function!("ncclRecv")?,
-            get_async_error: function!("ncclCommGetAsyncError")?,
-            abort: function!("ncclCommAbort")?,
-            destroy: function!("ncclCommDestroy")?,
-            error_string: function!("ncclGetErrorString")?,
-            last_error: function!("ncclGetLastError").ok(),
+            api,
+            newer: Since213::bind(&library).ok(),
         })
     }
 
@@ -165,7 +153,10 @@ impl Nccl {
     fn explain(&self, code: Code) -> String {
         // SAFETY: both give null or a C string that outlives this call, and the second takes null.
         let texts = unsafe {
-            let texts = [Some((self.error_string)(code)), self.last_error.map(|last| last(0))];
+            let texts = [
+                Some((self.api.error_string)(code)),
+                self.newer.as_ref().map(|api| (api.last_error)(0)),
+            ];
             texts.map(|text| {
                 text.filter(|text| !text.is_null())
                     .map(|text| CStr::from_ptr(text).to_string_lossy().into_owned())

@@ -1,4 +1,4 @@
-//! Stands in for `libcuda.so.1` and `libamdhip64.so.7` in tests: GPUs in host memory, on a virtual
+//! Stands in for `libcuda.so.1`, `libamdhip64.so.7` and NCCL in tests: GPUs in host memory, on a virtual
 //! clock. [`config`] has the settings, and `tests/standin/rig.rs` runs busmark on it.
 
 #[allow(dead_code)]

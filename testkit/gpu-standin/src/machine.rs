@@ -174,7 +174,10 @@ impl Machine {
     }
 
     pub fn submit(&mut self, stream: usize, action: Action) -> Result {
-        let gpu = self.current()?;
+        self.submit_on(self.current()?, stream, action)
+    }
+
+    pub fn submit_on(&mut self, gpu: usize, stream: usize, action: Action) -> Result {
         let queue = self.streams.get(gpu, stream)?.queue;
         self.schedule.submit(gpu, queue, stream, action);
         Ok(())

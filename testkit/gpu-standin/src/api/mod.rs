@@ -3,6 +3,7 @@
 mod common;
 mod cuda;
 mod hip;
+mod nccl;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -4,6 +4,7 @@ mod gate;
 mod integrity;
 mod latency;
 mod movers;
+mod operands;
 mod pattern;
 mod sweep;
 
@@ -24,6 +25,8 @@ const KERNELS: &[(&str, Kernel)] = &[
     ("gate", gate::gate),
     ("fill", integrity::fill),
     ("check", integrity::check),
+    ("operands_fill", operands::fill),
+    ("operands_check", operands::check),
     ("sweep", sweep::sweep),
     ("read_u", movers::route::<1, 0>),
     ("write_u", movers::route::<0, 1>),

@@ -4,6 +4,7 @@ mod bandwidth_test;
 mod copies;
 mod links;
 mod meter;
+mod nccl_tests;
 mod netpipe;
 mod nvbandwidth;
 mod rocm_bandwidth_test;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 use self::netpipe::Module;
 use crate::commands::exit_status;
 use crate::error::{Error, Result};
+use crate::plan::collective::Collective;
 use crate::report::Status;
 use crate::text::quoted;
 
@@ -25,7 +27,16 @@ struct Tool {
     main: fn(&[String]) -> u8,
 }
 
-const TOOLS: [Tool; 9] = [
+macro_rules! of_nccl_tests {
+    ($collective:ident) => {
+        Tool {
+            name: nccl_tests::NAMES[Collective::$collective as usize],
+            main: |all| exit_status(nccl_tests::main(Collective::$collective, all)),
+        }
+    };
+}
+
+const TOOLS: [Tool; 18] = [
     Tool { name: "TransferBench", main: transferbench::main },
     Tool { name: "nvbandwidth", main: |all| exit_status(nvbandwidth::main(all)) },
     Tool { name: "bandwidthTest", main: |all| exit_status(bandwidth_test::main(all)) },
@@ -35,11 +46,26 @@ const TOOLS: [Tool; 9] = [
     Tool { name: "NPtcp", main: |all| exit_status(netpipe::main(Module::Tcp, all)) },
     Tool { name: "NPibverbs", main: |all| exit_status(netpipe::main(Module::Verbs, all)) },
     Tool { name: "NPmemcpy", main: |all| exit_status(netpipe::main(Module::Memcpy, all)) },
+    of_nccl_tests!(AllReduce),
+    of_nccl_tests!(AllGather),
+    of_nccl_tests!(ReduceScatter),
+    of_nccl_tests!(AllToAll),
+    of_nccl_tests!(Broadcast),
+    of_nccl_tests!(Reduce),
+    of_nccl_tests!(Gather),
+    of_nccl_tests!(Scatter),
+    of_nccl_tests!(SendReceive),
 ];
 
 impl Tool {
     fn named(name: &OsStr) -> Option<&'static Self> {
         let name = if name.eq_ignore_ascii_case("netpipe") { "NPmpi".as_ref() } else { name };
+        // Sites add this suffix to the builds of nccl-tests that have MPI.
+        let plain = name
+            .to_str()
+            .and_then(|name| name.strip_suffix("_mpi"))
+            .filter(|name| name.ends_with("_perf"));
+        let name = plain.map_or(name, OsStr::new);
         TOOLS.iter().find(|tool| name.eq_ignore_ascii_case(tool.name))
     }
 

@@ -16,7 +16,7 @@ pub(crate) const MAX_RANKS: usize = 1 << 14;
 /// A rank's share is a multiple of this, as in nccl-tests.
 const SHARE_GRAIN: u64 = 16;
 const BUFFER_ALIGNMENT: u64 = 256;
-const MAX_BYTES: u64 = 1 << 40;
+pub(crate) const MAX_BYTES: u64 = 1 << 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Collective {
@@ -49,6 +49,25 @@ impl Collective {
             Self::AllToAll => [true, true],
             _ => [false, false],
         }
+    }
+
+    pub(crate) fn can_run_in_place(self) -> bool {
+        !matches!(self, Self::AllToAll | Self::SendReceive)
+    }
+
+    /// The number of shares in a size, and the bytes that each is a multiple of.
+    fn shares_and_grain(self, element: ElementType, ranks: u32) -> (u64, u64) {
+        if self.has_shares().contains(&true) {
+            (ranks.into(), SHARE_GRAIN)
+        } else {
+            (1, element.bytes())
+        }
+    }
+
+    /// The elements of one share of a size.
+    pub(crate) fn count(self, bytes: u64, element: ElementType, ranks: u32) -> u64 {
+        let (shares, grain) = self.shares_and_grain(element, ranks);
+        bytes / shares / grain * grain / element.bytes()
     }
 
     /// The bus bandwidth over the algorithm's.
@@ -107,12 +126,7 @@ pub(crate) struct Case {
 impl Plan {
     /// The tests for groups of this many ranks. A size with no whole element or share is left out.
     pub(crate) fn cases(&self, ranks: u32) -> Result<Vec<Case>> {
-        if self.root >= ranks {
-            return Err(Error::input(format!(
-                "--root is {}, and a group has {ranks} ranks",
-                self.root
-            )));
-        } else if self.sizes.last > MAX_BYTES {
+        if self.sizes.last > MAX_BYTES {
             return Err(Error::input(format!(
                 "--size is over the limit of {}",
                 format_size(MAX_BYTES)
@@ -123,16 +137,14 @@ impl Plan {
             iproduct!(&self.collectives, &self.types, &self.placements)
         {
             let reductions = self.reductions.iter().map(|&one| collective.reduces().then_some(one));
-            let has_shares = collective.has_shares().contains(&true);
-            let (shares, grain) =
-                if has_shares { (ranks.into(), SHARE_GRAIN) } else { (1, element.bytes()) };
             let counts = self
                 .sizes
                 .doublings()
                 .into_iter()
-                .map(|bytes| bytes / shares / grain * grain / element.bytes());
+                .map(|bytes| collective.count(bytes, element, ranks));
             let counts: Vec<_> = counts.filter(|&count| count > 0).dedup().collect();
             if counts.is_empty() {
+                let (shares, grain) = collective.shares_and_grain(element, ranks);
                 let (name, least) = (value_name(collective), format_size(shares * grain));
                 return Err(Error::input(format!(
                     "--size: {name} of {} on {ranks} ranks needs at least {least}",
@@ -142,7 +154,6 @@ impl Plan {
             for (reduction, &count) in iproduct!(reductions.dedup(), &counts) {
                 let (is_in_place, root) = (placement == Placement::InPlace, self.root);
                 let case = Case { collective, element, reduction, is_in_place, root, ranks, count };
-                case.check(self.transport)?;
                 cases.push(case);
             }
         }
@@ -151,10 +162,13 @@ impl Plan {
 }
 
 impl Case {
-    fn check(&self, transport: Transport) -> Result<()> {
+    pub(crate) fn check(&self, transport: Transport) -> Result<()> {
         let is_mpi = transport == Transport::Mpi;
         Err(Error::input(match self.collective {
-            Collective::AllToAll | Collective::SendReceive if self.is_in_place => {
+            _ if self.root >= self.ranks => {
+                format!("--root is {}, and a group has {} ranks", self.root, self.ranks)
+            }
+            _ if self.is_in_place && !self.collective.can_run_in_place() => {
                 format!("--placement: {} cannot run in place", value_name(self.collective))
             }
             _ if is_mpi && self.reduction == Some(Reduction::Average) => {
@@ -185,7 +199,7 @@ impl Case {
     /// The memory of one call.
     pub(crate) fn slot_bytes(&self) -> u64 {
         let [send, receive] =
-            self.buffer_bytes().map(|bytes| bytes.next_multiple_of(BUFFER_ALIGNMENT));
+            self.buffer_bytes().map(|bytes| bytes.max(1).next_multiple_of(BUFFER_ALIGNMENT));
         if self.is_in_place { send.max(receive) } else { send + receive }
     }
 
@@ -212,7 +226,7 @@ impl Case {
     pub(crate) fn input(&self, rank: u32) -> Option<Rows> {
         let is_from_root = matches!(self.collective, Collective::Broadcast | Collective::Scatter);
         let count = self.buffer_bytes()[0] / self.element.bytes();
-        (!is_from_root || rank == self.root).then_some(Rows {
+        (count > 0 && (!is_from_root || rank == self.root)).then_some(Rows {
             source: Source::Rank(rank),
             first: 0,
             count,
@@ -222,6 +236,7 @@ impl Case {
     /// What a rank gets, if anything.
     pub(crate) fn output(&self, rank: u32) -> Option<Rows> {
         let source = match self.collective {
+            _ if self.count == 0 => return None,
             Collective::Reduce | Collective::Gather if rank != self.root => return None,
             Collective::AllReduce | Collective::ReduceScatter | Collective::Reduce => {
                 Source::Reduced
@@ -250,6 +265,20 @@ pub(crate) enum Grouping {
     Or(u32),
     Mod(u32),
     Div(u32),
+}
+
+impl Grouping {
+    /// What the ranks of a group have in common. `rail` is a rank's place on its host.
+    pub(crate) fn colour(self, number: u32, host: u32, rail: u32) -> u32 {
+        match self {
+            Self::Node => host,
+            Self::Rail => rail,
+            Self::And(mask) => number & mask,
+            Self::Or(mask) => number | mask,
+            Self::Mod(divisor) => number % divisor,
+            Self::Div(divisor) => number / divisor,
+        }
+    }
 }
 
 impl FromStr for Grouping {
@@ -325,15 +354,7 @@ pub(crate) fn participants(
                 all.len() as u32,
                 *on_host.entry(*host).and_modify(|rail| *rail += 1).or_default(),
             );
-            let colour = match grouping {
-                None => 0,
-                Some(Grouping::Node) => *host,
-                Some(Grouping::Rail) => rail,
-                Some(Grouping::And(mask)) => number & mask,
-                Some(Grouping::Or(mask)) => number | mask,
-                Some(Grouping::Mod(divisor)) => number % divisor,
-                Some(Grouping::Div(divisor)) => number / divisor,
-            };
+            let colour = grouping.map_or(0, |grouping| grouping.colour(number, *host, rail));
             let next = groups.len() as u32;
             let (group, size) = groups.entry(colour).or_insert((next, 0));
             let sharers = count.div_ceil(gpus.len().max(1)) as u32;

@@ -54,7 +54,7 @@ pub(crate) fn fault(fault: &Fault) -> String {
 }
 
 /// A test's damage, and why it did not finish.
-pub(super) fn trouble(test: &Test) -> Vec<String> {
+pub(crate) fn trouble(test: &Test) -> Vec<String> {
     let mut lines = Vec::new();
     for transfer in test.transfers.iter().filter(|transfer| transfer.corrupt_iterations > 0) {
         let times = count(transfer.corrupt_iterations, "iteration");

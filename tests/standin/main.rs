@@ -10,6 +10,7 @@ mod failures;
 mod latency;
 mod memory;
 mod memtest;
+mod nccl_tests;
 mod nodes;
 mod presets;
 mod properties;

@@ -67,6 +67,8 @@ functions!(Since213 {
 
 pub(crate) struct Nccl {
     pub description: CollectiveLibrary,
+    /// As `ncclGetVersion` gives it.
+    pub version: i32,
     pub(super) api: Api,
     newer: Option<Since213>,
 }
@@ -135,6 +137,7 @@ impl Nccl {
                 settings: settings(),
                 transports: Vec::new(),
             },
+            version: number,
             api,
             newer: Since213::bind(&library).ok(),
         })

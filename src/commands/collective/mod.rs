@@ -91,15 +91,31 @@ impl Session {
         [settings.warmups, if let Length::Iterations(count) = settings.length { count } else { 1 }]
     }
 
+    /// As NCCL numbers it.
+    pub(crate) fn library_version(&self) -> i32 {
+        self.nccl.map_or(0, |nccl| nccl.version)
+    }
+
     /// The whole command in this process.
-    pub(crate) fn execute(mut self, ranks: &Ranks, context: &mut Context) -> Result<Reports> {
+    pub(crate) fn execute(self, ranks: &Ranks, context: &mut Context) -> Result<Reports> {
+        self.execute_cases(&Plan::cases, ranks, context)
+    }
+
+    /// The same, with the tests that `cases` makes for the size of a group.
+    pub(crate) fn execute_cases(
+        mut self,
+        cases: &dyn Fn(&Plan, u32) -> Result<Vec<Case>>,
+        ranks: &Ranks,
+        context: &mut Context,
+    ) -> Result<Reports> {
         let mut common = self.request.common_options();
         common.extend(self.options());
         common.extend(self.nccl.map(|nccl| ("nccl-lib".into(), nccl.description.version.clone())));
         ranks.compare_plans("collective", &common)?;
         let seed = ranks.broadcast(&self.request.settings.seed)?;
         let (all, own, group_size) = self.place(ranks)?;
-        let cases = self.plan.cases(group_size)?;
+        let cases = cases(&self.plan, group_size)?;
+        cases.iter().try_for_each(|case| case.check(self.plan.transport))?;
         let arena_bytes = self.arena_bytes(&cases, &own, ranks)?;
 
         let mut options = session::options(&self.request.settings, self.plan.sizes);

@@ -1,0 +1,215 @@
+//! Standing in for the `*_perf` programs of nccl-tests.
+
+mod options;
+mod table;
+
+use itertools::{Itertools, iproduct};
+
+use self::options::{Options, variable};
+use crate::commands::collective::Session;
+use crate::console::print;
+use crate::engine::{Length, Settings};
+use crate::error::{Error, Result};
+use crate::plan::collective::{Case, Collective, Placement, Plan, Transport};
+use crate::ranks::{RankOptions, Ranks};
+use crate::render::words;
+use crate::report::{Status, Test};
+use crate::session::{Context, Observer, Request, Sink, Size, launch};
+use crate::system::System;
+use crate::units::SizeRange;
+
+/// By [`Collective`].
+pub(super) const NAMES: [&str; 9] = [
+    "all_reduce_perf",
+    "all_gather_perf",
+    "reduce_scatter_perf",
+    "alltoall_perf",
+    "broadcast_perf",
+    "reduce_perf",
+    "gather_perf",
+    "scatter_perf",
+    "sendrecv_perf",
+];
+/// The share of `NCCL_TESTS_MIN_BW` that passes.
+const LEAST_SHARE: f64 = 0.9;
+
+pub(super) fn main(collective: Collective, arguments: &[String]) -> Result<Status> {
+    let Some(options) = super::parse::<Options>(NAMES[collective as usize], arguments)? else {
+        return Ok(Status::Skipped);
+    };
+    let defaults = Settings::default();
+    let timeout = options.timeout().unwrap_or(defaults.timeout);
+    let settings = Settings {
+        length: Length::Iterations(options.iters),
+        warmups: options.warmup_iters.max(1),
+        timeout,
+        ..defaults
+    };
+    let begin = || {
+        options.refuse_unsupported()?;
+        let plan = Plan {
+            collectives: vec![collective],
+            transport: Transport::Nccl,
+            types: options.types()?,
+            reductions: options.reductions()?,
+            placements: vec![Placement::OutOfPlace, Placement::InPlace],
+            root: options.root,
+            grouping: options.grouping()?,
+            sizes: SizeRange { first: options.minbytes, last: options.maxbytes },
+        };
+        Ok((plan, options.sizes()?, variable::<f64>("NCCL_TESTS_MIN_BW")?))
+    };
+    launch(
+        (&RankOptions::default(), 1),
+        timeout,
+        &Sink::silent(),
+        begin,
+        |(plan, sizes, least), ranks| {
+            let mut rows = Rows {
+                options: &options,
+                collective,
+                speaks: ranks.rank() == 0,
+                bus_rates: Vec::new(),
+                damaged_tests: 0,
+                printed: Ok(()),
+            };
+            let status = run(plan, &sizes, settings, &mut rows, ranks)?;
+            let rate = super::mean(&rows.bus_rates);
+            let is_fast_enough =
+                least.filter(|_| rows.speaks).map(|least| rate >= LEAST_SHARE * least);
+            rows.print(&table::footer(
+                NAMES[collective as usize],
+                rows.damaged_tests,
+                rate,
+                is_fast_enough,
+            ));
+            rows.printed.map(|()| {
+                status.worse(if is_fast_enough == Some(false) {
+                    Status::Slow
+                } else {
+                    Status::Pass
+                })
+            })
+        },
+    )
+}
+
+fn run(
+    plan: Plan,
+    sizes: &[u64],
+    settings: Settings,
+    rows: &mut Rows,
+    ranks: &Ranks,
+) -> Result<Status> {
+    let (options, collective) = (rows.options, rows.collective);
+    let count = options.nthreads * options.ngpus;
+    if rows.speaks && (options.nthreads > 1 || options.parallel_init > 0) {
+        super::warn("-t and -p start no threads: one thread drives all GPUs of a process");
+    }
+    let system = || {
+        let first = variable::<u16>("NCCL_TESTS_DEVICE")?
+            .map_or(ranks.place_on_host() as u32 * count, u32::from);
+        let mut system = super::copies::discover_gpus()?;
+        if system.gpus.len() < (first + count) as usize {
+            let (last, found) = (first + count - 1, system.gpus.len());
+            return Err(Error::input(format!(
+                "-g and -t ask for GPUs {first} to {last}, and {} has {found}",
+                system.host
+            )));
+        }
+        system.select_gpus(&Vec::from_iter(first..first + count)).map(|()| system)
+    };
+    let system: System = ranks.agree(system())?;
+    let group = plan.grouping.map_or(0, |grouping| grouping.colour(ranks.rank(), 0, 0));
+    let own = (ranks.rank() * count..)
+        .zip(&system.gpus)
+        .map(|(rank, gpu)| table::device(rank, group, &system.host, gpu));
+    let devices = ranks.gather(&String::from_iter(own))?.unwrap_or_default().concat();
+    let request = Request::new(settings, Size::Given(plan.sizes));
+    let session = ranks.agree(Session::plan(plan, request, system, None, None))?;
+    rows.print(&table::preamble(
+        NAMES[collective as usize],
+        session.library_version(),
+        options,
+        &devices,
+    ));
+
+    let cases = |plan: &Plan, group_size| {
+        let reductions = plan
+            .reductions
+            .iter()
+            .map(|&one| collective.reduces().then_some(one))
+            .dedup()
+            .collect_vec();
+        let all = iproduct!(
+            &plan.types,
+            reductions,
+            0..options.run_cycles,
+            sizes,
+            [false, collective.can_run_in_place()]
+        );
+        let case = |(&element, reduction, _, &bytes, is_in_place)| Case {
+            collective,
+            element,
+            reduction,
+            is_in_place,
+            root: plan.root,
+            ranks: group_size,
+            count: collective.count(bytes, element, group_size),
+        };
+        Ok(all.map(case).collect())
+    };
+    let reports = session.execute_cases(&cases, ranks, &mut Context::without_outputs(rows))?;
+    let report = reports.whole.unwrap_or(reports.own);
+    report.culprits.iter().for_each(|culprit| {
+        super::tell(
+            "culprit",
+            &format!("{} (rank {}), {}", culprit.host, culprit.rank, culprit.text),
+        )
+    });
+    reports.ending.map_or(Ok(report.status), Err)
+}
+
+/// Prints each test as one half of a row.
+struct Rows<'a> {
+    options: &'a Options,
+    collective: Collective,
+    speaks: bool,
+    /// One for each test so far.
+    bus_rates: Vec<f64>,
+    damaged_tests: u64,
+    printed: Result<()>,
+}
+
+impl Rows<'_> {
+    fn print(&mut self, text: &str) {
+        if self.speaks && self.printed.is_ok() {
+            self.printed = print(text);
+        }
+    }
+}
+
+impl Observer for Rows<'_> {
+    fn test_finished(&mut self, test: &Test) {
+        let Some(calls) = test.collective.as_ref().filter(|_| self.speaks) else { return };
+        let figures = table::seconds(test, self.options.average).map(|seconds| {
+            let rate = calls.bytes as f64 / seconds / 1e9;
+            [1e6 * seconds, rate, rate * self.collective.bus_factor(calls.group_size)]
+        });
+        let (wrong, is_second): (u64, _) = (
+            test.transfers.iter().map(|one| one.corrupt_iterations).sum(),
+            self.bus_rates.len() % 2 == 1,
+        );
+        let is_shown = wrong > 0 || self.options.check > 0 && calls.in_place == is_second;
+        let half = table::half(figures, is_shown.then_some(wrong));
+        let start = table::row_start(calls, self.collective == Collective::SendReceive);
+        self.print(&if is_second { half + "\n" } else { start + &half });
+        self.bus_rates.push(figures.map_or(0.0, |[.., bus]| bus));
+        self.damaged_tests += u64::from(wrong > 0);
+        words::trouble(test).iter().for_each(|line| crate::console::tell(line));
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.printed.is_err()
+    }
+}

@@ -14,7 +14,7 @@ pub fn all() -> Vec<Trial> {
     ]);
     all.extend(trials![Mpi::Mpich.is_installed();
         hydra_s_port_mode_is_refused,
-        a_missing_cray_gpu_transport_is_named,
+        a_missing_cray_transport_library_is_named,
     ]);
     all
 }
@@ -60,7 +60,7 @@ fn hydra_s_port_mode_is_refused() {
     assert_holds(&finished.exits(2).stderr, "without -pmi-port");
 }
 
-fn a_missing_cray_gpu_transport_is_named() {
+fn a_missing_cray_transport_library_is_named() {
     let cray = ["MPICH_GPU_SUPPORT_ENABLED=1".into(), "CRAY_MPICH_VERSION=8.1.30".into()];
     let finished = run(&mut Mpi::Mpich.launch_any(2, &cray, &copy()));
     assert_holds(&finished.exits(2).stderr, "libmpi_gtl_cuda.so");

@@ -13,11 +13,12 @@ fn a_link_behaves_as_its_tool() {
     for _ in 0..2 {
         run(busmark("as --link").arg(&folder)).exits(0);
     }
-    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 9);
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 18);
     for (link, flag, words) in [
         ("nvbandwidth", "--list", "34, device_local_copy:"),
         ("bandwidthTest", "help", "in place of bandwidthTest"),
         ("rocm-bandwidth-test", "-q", "RocmBandwidthTest Version: 2.6.0"),
+        ("all_gather_perf", "-h", "as nccl-tests 2.19 does"),
         ("NPmemcpy", "-h", "in place of NetPIPE"),
     ] {
         assert_holds(&run(Command::new(folder.join(link)).arg(flag)).exits(0).stdout, words);

@@ -108,19 +108,22 @@ fn enter(test: &mut Test, case: &Case, tallies: &[Tally]) {
     let is_intact = found.clone().all(|(_, (count, _))| *count == 0);
     let seconds =
         |tally: &Tally| (is_intact && tally.calls > 0).then(|| tally.seconds / tally.calls as f64);
+    // A lone rank moves nothing in place.
+    let rate =
+        |seconds| gb_per_s(case.bytes(), seconds).filter(|_| case.ranks > 1 || !case.is_in_place);
     for (transfer, (tally, (count, damage))) in test.transfers.iter_mut().zip(found) {
         transfer.moved_bytes = tally.calls.saturating_mul(case.bytes());
         (transfer.checked_bytes, transfer.corrupt_iterations) = (transfer.moved_bytes, *count);
         transfer.faults = damage.iter().map(|one| one.fault.clone()).collect();
         transfer.seconds = seconds(tally).into_iter().collect();
-        transfer.gb_per_s = seconds(tally).and_then(|seconds| gb_per_s(case.bytes(), seconds));
+        transfer.gb_per_s = seconds(tally).and_then(rate);
     }
     test.status = if is_intact { Status::Pass } else { Status::Corrupt };
     test.iterations = tallies.iter().map(|tally| tally.calls).min().unwrap_or(0);
     test.span_seconds = tallies.iter().filter_map(seconds).reduce(f64::max);
     let calls = test.collective.get_or_insert_default();
     calls.seconds = test.span_seconds;
-    calls.algorithm_gb_per_s = calls.seconds.and_then(|seconds| gb_per_s(case.bytes(), seconds));
+    calls.algorithm_gb_per_s = calls.seconds.and_then(rate);
     calls.bus_gb_per_s =
         calls.algorithm_gb_per_s.map(|rate| rate * case.collective.bus_factor(case.ranks));
 }

@@ -5,7 +5,7 @@ mod table;
 
 use itertools::{Itertools, iproduct};
 
-use self::options::{Options, variable};
+use self::options::{MAX_ROWS, Options, variable};
 use crate::commands::collective::Session;
 use crate::console::print;
 use crate::engine::{Length, Settings};
@@ -157,7 +157,13 @@ fn run(
             ranks: group_size,
             count: collective.count(bytes, element, group_size),
         };
-        Ok(all.map(case).collect())
+        let cases = Vec::from_iter(all.map(case).take(2 * MAX_ROWS + 1));
+        let too_many = || {
+            Error::input(format!(
+                "the sizes, types, operations and cycles make over {MAX_ROWS} rows"
+            ))
+        };
+        Some(cases).filter(|cases| cases.len() <= 2 * MAX_ROWS).ok_or_else(too_many)
     };
     let reports = session.execute_cases(&cases, ranks, &mut Context::without_outputs(rows))?;
     let report = reports.whole.unwrap_or(reports.own);

@@ -10,7 +10,7 @@ use crate::plan::collective::{Grouping, MAX_BYTES};
 use crate::session::MAX_ITERATIONS;
 use crate::text::quoted;
 
-const MAX_SIZES: usize = 1 << 16;
+pub(super) const MAX_ROWS: usize = 1 << 16;
 /// By [`ElementType`], and by [`Reduction`].
 pub(super) const TYPES: [&str; 10] =
     ["int8", "uint8", "int32", "uint32", "int64", "uint64", "half", "float", "double", "bfloat16"];
@@ -172,10 +172,10 @@ impl Options {
         };
         let sizes = std::iter::successors(Some(self.minbytes), next)
             .take_while(|&size| size <= self.maxbytes);
-        match Vec::from_iter(sizes.take(MAX_SIZES + 1)) {
+        match Vec::from_iter(sizes.take(MAX_ROWS + 1)) {
             sizes if sizes.is_empty() => Err(Error::input("-b is larger than -e")),
-            sizes if sizes.len() > MAX_SIZES => {
-                Err(Error::input(format!("-b, -e, -i and -f make over {MAX_SIZES} sizes")))
+            sizes if sizes.len() > MAX_ROWS => {
+                Err(Error::input(format!("-b, -e, -i and -f make over {MAX_ROWS} sizes")))
             }
             sizes => Ok(sizes),
         }

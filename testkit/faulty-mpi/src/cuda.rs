@@ -36,10 +36,9 @@ fn driver() -> *mut std::ffi::c_void {
 pub(crate) fn finish() {
     if *ON_GPU {
         // SAFETY: the driver's signature.
-        assert_eq!(
-            unsafe { function::<unsafe extern "C" fn() -> c_int>(driver(), c"cuCtxSynchronize")() },
-            0
-        );
+        let code =
+            unsafe { function::<unsafe extern "C" fn() -> c_int>(driver(), c"cuCtxSynchronize")() };
+        assert_eq!(code, 0);
     }
 }
 

@@ -42,6 +42,9 @@ struct Call {
     sums: Option<c_int>,
 }
 
+/// The GPU that sent it, and its bytes.
+type Message = (usize, Vec<u8>);
+
 struct State {
     ids: u8,
     /// A handle is one more than its index.
@@ -49,7 +52,7 @@ struct State {
     depth: usize,
     calls: Vec<Call>,
     /// By id, sender and receiver.
-    messages: BTreeMap<(u8, usize, usize), VecDeque<(usize, Vec<u8>)>>,
+    messages: BTreeMap<(u8, usize, usize), VecDeque<Message>>,
 }
 
 fn state() -> MutexGuard<'static, State> {

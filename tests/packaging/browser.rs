@@ -67,7 +67,10 @@ fn names_stay_text() {
     let hostile = fixtures().into_iter().map(|(name, report)| (name, with_hostile_text(report)));
     for (name, seen) in inspect(LIGHT, hostile.collect()) {
         assert_eq!(seen["activeElements"], json!([]), "{name}");
-        assert!(seen["heading"].as_str().unwrap().contains("script&gt;x&lt;/script"), "{name}");
+        // A cluster's heading names no host.
+        let words =
+            if name.contains("cluster") { "nodes rejected" } else { "script&gt;x&lt;/script" };
+        assert!(seen["heading"].as_str().unwrap().contains(words), "{name}");
     }
 }
 

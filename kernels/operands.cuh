@@ -5,7 +5,7 @@
 // `count` elements for each row of the grid. `rank` is a rank, BY_ROW or REDUCED.
 struct Operands {
   u64 address, count, first, poison;
-  double reciprocal;
+  f64 reciprocal;
   u32 key[2], rank, ranks, rule, encoding, window, masks[2], tolerance;
 };
 

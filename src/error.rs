@@ -37,6 +37,14 @@ impl Error {
         }
     }
 
+    /// Takes a failure as a sign that the host lacks something.
+    pub(crate) fn into_unavailable(self) -> Self {
+        match self {
+            Self::Failed(message) => Self::Unavailable(message),
+            other => other,
+        }
+    }
+
     pub(crate) fn failed(message: impl Into<String>) -> Self {
         Self::Failed(message.into())
     }

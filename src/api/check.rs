@@ -34,6 +34,8 @@ pub struct CheckOptions {
     pub strict: bool,
     /// How long a burn-in lasts.
     pub duration: Option<Duration>,
+    /// The NCCL or RCCL to load.
+    pub nccl_lib: Option<PathBuf>,
 }
 
 /// Measures, verifies and judges every path of this node, as `busmark check --local` does. An error
@@ -48,10 +50,20 @@ pub struct CheckOptions {
 /// ```
 pub fn check(options: &CheckOptions, observer: &mut dyn Observer) -> Result<Report, Error> {
     let request = options.measure.request(commands::check::default_settings())?;
-    let CheckOptions { gpus, profile, expect_gpus, only, skip, waive, strict, duration, .. } =
-        options.clone();
+    let CheckOptions {
+        gpus,
+        profile,
+        expect_gpus,
+        only,
+        skip,
+        waive,
+        strict,
+        duration,
+        nccl_lib,
+        ..
+    } = options.clone();
     let criteria = Criteria::new(profile.as_deref(), expect_gpus)?;
-    let criteria = Criteria { only, skip, waive, strict, burn_in: duration, ..criteria };
+    let criteria = Criteria { only, skip, waive, strict, burn_in: duration, nccl_lib, ..criteria };
     let select = |mut system: System| {
         gpus.iter().try_for_each(|chosen| system.select_gpus(chosen)).map(|()| system)
     };

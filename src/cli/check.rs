@@ -68,6 +68,10 @@ pub(super) struct Arguments {
     #[arg(long, value_enum, value_name = "LIST", value_delimiter = ',', ignore_case = true)]
     transport: Vec<Transport>,
 
+    /// The NCCL or RCCL to load [default: the active Python environment's, or else the system's]
+    #[arg(long, value_name = "PATH")]
+    nccl_lib: Option<std::path::PathBuf>,
+
     /// Bytes for each link; memories get up to four times as many [default: 256M]
     #[arg(long, value_parser = parse_bytes)]
     size: Option<SizeRange>,
@@ -96,6 +100,7 @@ impl Arguments {
             skip: self.skip.clone(),
             waive: self.waive.iter().flat_map(|list| waivers::split(list)).collect(),
             strict: self.strict,
+            nccl_lib: self.nccl_lib.clone(),
             burn_in: self.common.measure.duration,
             transports: Vec::from_iter(std::collections::BTreeSet::from_iter(
                 self.transport.iter().copied(),
@@ -105,6 +110,7 @@ impl Arguments {
     }
 
     pub(super) fn execute(mut self) -> Result<Status> {
+        crate::backends::collective::log::redirect();
         self.common.output.lists = self.lists.clone();
         let CommonOptions { gpus, measure, ranks, output } = &self.common;
         let size = Size::given_or(self.size, DEFAULT_BYTES);

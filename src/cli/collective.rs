@@ -7,12 +7,12 @@ use clap::value_parser;
 use itertools::Itertools;
 
 use super::options::{GpuOptions, MeasureOptions};
-use crate::backends::collective::NcclLog;
+use crate::backends::collective::log;
 use crate::commands::collective::Session;
 use crate::engine::{Length, Settings};
 use crate::error::{Error, Result};
 use crate::integrity::operands::{ElementType, Reduction};
-use crate::plan::collective::{Collective, Grouping, Placement, Plan, Transport};
+use crate::plan::collective::{Collective, Grouping, Memory, Placement, Plan, Transport};
 use crate::ranks::RankOptions;
 use crate::report::{Command, Report, Status};
 use crate::session::{MAX_ITERATIONS, OutputOptions, Size, launch};
@@ -45,6 +45,10 @@ pub(super) struct Arguments {
     /// The library that runs them
     #[arg(long, value_enum, default_value = "nccl", ignore_case = true)]
     transport: Transport,
+
+    /// Where the buffers lie [default: gpu for NCCL, host for MPI]
+    #[arg(long, value_enum, ignore_case = true)]
+    memory: Option<Memory>,
 
     /// The size of a rank's larger buffer, or a range that doubles
     #[arg(long, default_value = "8..128M")]
@@ -84,6 +88,10 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "RULE")]
     group_by: Option<Grouping>,
 
+    /// The bus bandwidth that the last size must reach. A slower one is repeated on smaller groups
+    #[arg(long, value_name = "GB/S", value_parser = parse_rate)]
+    floor: Option<f64>,
+
     /// The NCCL or RCCL to load [default: the active Python environment's, or else the system's]
     #[arg(long, value_name = "PATH")]
     nccl_lib: Option<PathBuf>,
@@ -116,9 +124,17 @@ pub(super) struct Arguments {
     output: OutputOptions,
 }
 
+fn parse_rate(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|rate: &f64| rate.is_finite() && *rate > 0.0)
+        .ok_or("give GB/s, such as 370")
+}
+
 impl Arguments {
     fn plan(&self) -> Result<Plan> {
         let is_mpi = self.transport == Transport::Mpi;
+        let memory = self.memory.unwrap_or(if is_mpi { Memory::Host } else { Memory::Gpu });
         let has = |is_one: fn(Collective) -> bool| self.collectives.iter().copied().any(is_one);
         let idle = [
             (
@@ -133,9 +149,10 @@ impl Arguments {
                 is_mpi && self.nccl_lib.is_some(),
                 "--nccl-lib would have no effect with --transport mpi",
             ),
+            (!is_mpi && memory == Memory::Host, "--memory host needs --transport mpi"),
             (
-                is_mpi && self.gpus.is_given(),
-                "--gpus would have no effect: --transport mpi uses host memory",
+                memory == Memory::Host && self.gpus.is_given(),
+                "--gpus would have no effect without --memory gpu",
             ),
             (
                 is_mpi && self.ranks.launcher().is_none(),
@@ -153,13 +170,15 @@ impl Arguments {
             placements: self.placements.clone(),
             root: self.root.unwrap_or(0),
             grouping: self.group_by,
+            groups_processes: false,
+            memory,
             sizes: self.size,
+            floor_gb_per_s: self.floor,
         })
     }
 
     pub(super) fn execute(self) -> Result<Status> {
-        let uses_gpus = self.transport == Transport::Nccl;
-        let log = uses_gpus.then(NcclLog::redirect).flatten();
+        log::redirect();
         let Self { iterations, warmups, timeout, seed, dry_run, .. } = self;
         let measure = MeasureOptions {
             iterations,
@@ -178,12 +197,12 @@ impl Arguments {
         );
         let begin = || {
             let plan = self.plan()?;
-            let system = if uses_gpus {
+            let system = if plan.memory == Memory::Gpu {
                 self.gpus.select(System::discover())?
             } else {
                 System::discover_host()
             };
-            Session::plan(plan, request, system, self.nccl_lib.clone(), log)
+            Session::plan(plan, request, system, self.nccl_lib.as_deref())
         };
         launch((&self.ranks, 1), timeout, &sink, begin, |session, ranks| {
             super::progress::deliver(&sink, ranks, |context| session.execute(ranks, context))

@@ -30,12 +30,22 @@ pub(crate) struct Tally {
     pub damage: Vec<(u64, Vec<Damage>)>,
 }
 
+impl Tally {
+    pub(crate) fn is_intact(&self) -> bool {
+        self.damage.iter().all(|(count, _)| *count == 0)
+    }
+
+    pub(crate) fn seconds_per_call(&self) -> Option<f64> {
+        (self.calls > 0).then(|| self.seconds / self.calls as f64)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Damage {
     pub fault: Fault,
     /// The rank whose contribution explains it.
     pub contributor: Option<u32>,
-    /// The rank that sent it, unless it is a reduction.
+    /// The rank that sent all of it, if one did.
     pub sender: Option<u32>,
     /// The first wrong element.
     pub found: u64,
@@ -45,7 +55,7 @@ pub(crate) struct CollectiveEngine<'a> {
     pub communicator: Box<dyn Communicator>,
     pub transport: Transport,
     pub participants: &'a [Participant],
-    /// They are the same on all ranks, as are the seed and the count of calls.
+    /// They hold as many slots on all ranks. The seed and the count of calls are the same too.
     pub arena_bytes: u64,
     pub seed: u32,
     pub calls_made: u32,
@@ -98,7 +108,8 @@ impl CollectiveEngine<'_> {
         }
         self.communicator.finish(self.ranks)?;
         interrupt::check()?;
-        self.ranks.barrier()?;
+        // A process that takes no part waits here for the calls of the others.
+        self.ranks.with_timeout(2 * self.ranks.timeout()).barrier()?;
         let start = Instant::now();
         (0..slots).try_for_each(|slot| {
             self.communicator.enqueue(case, u64::from(slot) * case.slot_bytes())
@@ -153,11 +164,7 @@ impl CollectiveEngine<'_> {
         let (fault, contributor) =
             WrongResult { operands, earlier: &earlier, rows, rank: one.rank, wrong, found: &found }
                 .diagnose();
-        Ok(Damage {
-            fault,
-            contributor,
-            sender: operands.origin(rows, wrong.first).0,
-            found: found[0],
-        })
+        let [first, last] = [wrong.first, wrong.last].map(|at| operands.origin(rows, at).0);
+        Ok(Damage { fault, contributor, sender: first.filter(|_| first == last), found: found[0] })
     }
 }

@@ -2,6 +2,7 @@
 
 mod caches;
 pub(crate) mod check;
+pub(crate) mod collective;
 pub(crate) mod compare;
 pub(crate) mod culprits;
 pub(crate) mod doctor;

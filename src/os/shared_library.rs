@@ -18,6 +18,11 @@ pub(crate) fn check_is_whole(name: &Path) -> Result<(), String> {
     }
 }
 
+/// The dynamic linker's own words for why it could not load a library.
+pub(crate) fn loader_message(error: &libloading::Error) -> String {
+    std::error::Error::source(error).unwrap_or(error).to_string()
+}
+
 /// The file of the loaded library that an address lies in.
 pub(crate) fn file_that_holds(address: usize) -> Option<String> {
     // SAFETY: all zeros is a valid `Dl_info`, and a name that it gets is a C string.

@@ -65,7 +65,8 @@ pub struct CheckedPath {
     pub verdict: PathVerdict,
     /// The index of its test in the report.
     pub test: Option<usize>,
-    /// The best attempt's rate: traffic for a memory, and payload for a link.
+    /// The best attempt's rate: traffic for a memory, payload for a link, and bus bandwidth for a
+    /// collective.
     pub gb_per_s: Option<f64>,
     /// The standard error of that rate, as a share of it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -147,11 +148,13 @@ pub enum PathKind {
     GpuNic,
     /// One direction between a port and the other hosts.
     Fabric,
+    /// An all-reduce by NCCL or RCCL, on the GPUs of a node or of all nodes.
+    Collective,
 }
 
 impl PathKind {
     /// In the order in which they are measured and shown.
-    pub(crate) const ALL: [Self; 16] = [
+    pub(crate) const ALL: [Self; 17] = [
         Self::HostMemory,
         Self::HostToHost,
         Self::MemoryTest,
@@ -162,6 +165,7 @@ impl PathKind {
         Self::HostLinks,
         Self::GpuToGpu,
         Self::AllToAll,
+        Self::Collective,
         Self::Nic,
         Self::GpuNic,
         Self::AllAtOnce,

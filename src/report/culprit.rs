@@ -56,6 +56,8 @@ pub enum Scope {
     Fabric,
     /// The MPI library.
     Mpi,
+    /// NCCL or RCCL, with its settings.
+    Nccl,
 }
 
 impl Scope {
@@ -65,6 +67,7 @@ impl Scope {
             Self::Groups => "links between groups",
             Self::Fabric => "fabric",
             Self::Mpi => "MPI library",
+            Self::Nccl => "collective library",
         }
     }
 }

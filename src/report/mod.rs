@@ -206,6 +206,8 @@ impl Note {
     pub(crate) const OTHER_GPU_MAY_COPY: &str = "other-gpu-may-copy";
     pub(crate) const NO_GPU_MEMORY: &str = "no-gpu-memory";
     /// Its text is the error that ended the command.
+    pub(crate) const NO_CULPRIT: &str = "no-culprit";
+    pub(crate) const SHARED_GPUS: &str = "shared-gpus";
     pub(crate) const CUT_SHORT: &str = "cut-short";
 
     /// The text of that note in a draft.

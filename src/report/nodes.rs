@@ -91,8 +91,16 @@ impl Report {
         // A host with several ranks is good only if all of them are.
         let doubtful: HashSet<_> = hosts(&|node| node.status != Status::Pass).into_iter().collect();
         let is_whole = self.notes.iter().all(|note| note.code != super::Note::CUT_SHORT);
+        // What the hosts share has kept some of their paths from being tested.
+        let has_dead_links = self.culprits.iter().any(|one| {
+            one.status != Status::Slow
+                && matches!(
+                    one.scope,
+                    Some(super::Scope::Rail | super::Scope::Groups | super::Scope::Fabric)
+                )
+        });
         [
-            hosts(&|node| is_whole && !doubtful.contains(&node.host)),
+            hosts(&|node| is_whole && !has_dead_links && !doubtful.contains(&node.host)),
             hosts(&CheckedNode::is_rejected),
         ]
     }

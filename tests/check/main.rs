@@ -1,6 +1,7 @@
 //! `busmark check`, on this host and on made-up nodes.
 
 mod burn_in;
+mod collective;
 mod coverage;
 mod culprits;
 mod healthy;
@@ -49,6 +50,7 @@ fn main() {
         healthy::all(),
         culprits::all(),
         coverage::all(),
+        collective::all(),
         ranks::all(),
     ];
     libtest_mimic::run(&Arguments::from_args(), all.into_iter().flatten().collect()).exit();

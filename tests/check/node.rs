@@ -214,14 +214,12 @@ impl Node {
     }
 
     /// Makes it a host of its own, with this name and a boot id to match.
-    #[allow(dead_code, reason = "the tests of clusters use it")]
     pub fn named(self, host: &str) -> Self {
         self.write("../hostname", host).write("../boot_id", &format!("boot-of-{host}\n"));
         self
     }
 
     /// Puts a folder on the library path.
-    #[allow(dead_code, reason = "the tests of clusters use it")]
     pub fn library(mut self, folder: &Path) -> Self {
         self.libraries.push(folder.into());
         self

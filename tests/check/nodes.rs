@@ -40,7 +40,7 @@ fn a_healthy_node_passes_on_one_page() {
     let (report, remarks) = node.checked("", 0);
     assert_eq!(remarks, [""; 0]);
     let paths = report["check"]["paths"].as_array().unwrap();
-    assert_eq!(paths.len(), 1 + 8 * 5 + 2 + 56 + 1);
+    assert_eq!(paths.len(), 1 + 8 * 5 + 2 + 56 + 2);
     let limit = |name| {
         paths.iter().find(|path| path["name"] == name).unwrap()["limit"]["gb_per_s"]
             .as_f64()
@@ -113,7 +113,7 @@ fn dropped_writes_are_tied_to_the_iommu() {
     let node =
         Node::with_gpus(3).sysfs(0, "iommu_group/type", "DMA-FQ").gpus(json!({ "links": links }));
     let (_, remarks) = node.checked("", 3);
-    assert_eq!(remarks.len(), 2);
+    assert_eq!(remarks[2..], ["skipped collective within the node: G0 to G1 has failed"]);
     for (remark, path) in remarks.iter().zip(["G0 to G1", "all to all"]) {
         assert!(remark.starts_with(&format!("corrupt {path}")), "{remark}");
         assert!(

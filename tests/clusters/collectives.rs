@@ -29,12 +29,14 @@ pub fn all() -> Vec<Trial> {
         groups_run_side_by_side_with_labelled_rates,
         one_damaged_mpi_call_names_its_rank,
         a_wrong_value_on_all_ranks_blames_none,
+        smaller_groups_find_the_rank_that_spoils_every_sum,
         a_call_that_never_ends_leaves_a_report,
     ]);
-    all.extend(trials![Mpi::Mpich.is_installed(); every_collective_verifies_under_mpich]);
+    all.extend(trials![Mpi::Mpich.is_installed(); every_collective_verifies_under_mpich, only_a_gpu_aware_mpi_gets_gpu_memory]);
     all.extend(trials![false;
         gpu_every_collective_verifies_under_nccl,
         gpu_one_damaged_nccl_call_names_its_rank,
+        gpu_check_runs_an_all_reduce_across_its_ranks,
         gpu_a_dead_or_absent_rank_ends_the_rest,
     ]);
     all
@@ -169,16 +171,44 @@ fn a_wrong_value_on_all_ranks_blames_none() {
     assert_eq!(note_codes(&report["tests"][0]), ["no-culprit"]);
 }
 
+fn smaller_groups_find_the_rank_that_spoils_every_sum() {
+    let report = struck_by_mpi("spoil", "").exits(3).json();
+    assert_only_rank_1_is_found(&report);
+}
+
+fn assert_only_rank_1_is_found(report: &Value) {
+    let [culprit] = list(&report["culprits"]) else { panic!("{report:#}") };
+    assert_eq!((&culprit["rank"], note_codes(&report["tests"][0])), (&json!(1), vec![]));
+    assert_holds(culprit["text"].as_str().unwrap(), "with each partner");
+}
+
+fn only_a_gpu_aware_mpi_gets_gpu_memory() {
+    let run_with = |variables: &[String]| {
+        let arguments = format!("collective {STRUCK} --transport mpi --memory gpu --format json");
+        run(Rig::new(Vendor::Nvidia).apply_to(&mut Mpi::Mpich.launch_any(2, variables, &arguments)))
+    };
+    assert_holds(&run_with(&[]).exits(2).stderr, "GPU-aware");
+    let library = format!("LD_PRELOAD={}", harness::test_library("faulty-mpi").display());
+    let report = run_with(&[library, "FAULTY_MPI_CUDA=1".into(), "FAULTY_MPI=flip:1:13".into()])
+        .exits(3)
+        .json();
+    assert_eq!((&report["culprits"][0]["device"], faults(&report).len()), (&json!("G4"), 1));
+}
+
 fn a_call_that_never_ends_leaves_a_report() {
     let report = struck_by_mpi("skip", "--timeout 2").exits(4).json();
     assert_holds(report["tests"][0]["reason"].as_str().unwrap(), "MPI_Allreduce");
 }
 
-/// Rank 0's output. The ranks pass for hosts of their own, which lets them share one GPU.
 fn by_nccl(ranks: usize, arguments: &str, prepare: impl Fn(&mut Command)) -> Finished {
+    on_one_gpu(ranks, &format!("collective {arguments}"), prepare)
+}
+
+/// Rank 0's output. The ranks pass for hosts of their own, which lets them share one GPU.
+fn on_one_gpu(ranks: usize, arguments: &str, prepare: impl Fn(&mut Command)) -> Finished {
     let port = free_address().port().to_string();
     let start = |rank: usize| {
-        let mut command = busmark(&format!("collective {arguments} --gpus 0 --join --format json"));
+        let mut command = busmark(&format!("{arguments} --gpus 0 --join --format json"));
         command.envs([
             ("MASTER_ADDR", "127.0.0.1"),
             ("BUSMARK_PORT", &port),
@@ -244,6 +274,14 @@ fn struck_by_nccl(kind: &str, flags: &str) -> Finished {
 
 fn gpu_one_damaged_nccl_call_names_its_rank() {
     assert_each_damage_names_rank_1(|kind| struck_by_nccl(kind, ""));
+    assert_only_rank_1_is_found(&struck_by_nccl("spoil", "").exits(3).json());
+}
+
+fn gpu_check_runs_an_all_reduce_across_its_ranks() {
+    let report = on_one_gpu(2, "check --only collective --size 1M", |_| ()).exits(0).json();
+    let path = &report["check"]["nodes"][1]["paths"][0];
+    assert_eq!([&path["kind"], &path["verdict"]], ["collective", "pass"], "{:#}", report["check"]);
+    assert_eq!(report["collective_library"]["transports"], json!(["NET/Socket"]));
 }
 
 fn gpu_a_dead_or_absent_rank_ends_the_rest() {

@@ -1,18 +1,14 @@
 //! `collective` on eight GPUs in one process, through the stand-in's NCCL.
 
-use harness::{Finished, assert_holds, busmark, run};
+use harness::{Finished, assert_holds, note_codes};
 use serde_json::{Value, json};
 
-use crate::rig::{Rig, Vendor, library_folder};
+use crate::rig::{Rig, Vendor};
 
 fn collective(vendor: Vendor, mut settings: Value, arguments: &str) -> Finished {
     settings["gpus"] = 8.into();
-    let mut command =
-        busmark(&format!("collective {arguments} --size 64K --iterations 2 --format json"));
-    command.arg("--nccl-lib").arg(library_folder().join(vendor.library()));
-    let finished = run(Rig::new(vendor).with(settings).apply_to(&mut command));
-    assert!(!finished.stderr.contains("misuse"), "{}", finished.stderr);
-    finished
+    let arguments = format!("collective {arguments} --size 64K --iterations 2 --format json");
+    Rig::new(vendor).with(settings).busmark(&arguments)
 }
 
 #[test]
@@ -36,13 +32,13 @@ fn every_collective_verifies_on_all_gpus_and_in_groups() {
 #[test]
 fn the_gpu_whose_result_is_wrong_is_named() {
     let fault = json!({ "links": [{ "from": 2, "to": 5, "fault": "flips-bits" }] });
-    for (name, words) in [
-        ("all-reduce --type u32", "its result alone is wrong"),
-        ("all-to-all", "it came from R0G2"),
+    for (name, peer, words) in [
+        ("all-reduce --type u32", None, "its result alone is wrong"),
+        ("all-to-all", Some("G2"), "it came from R0G2"),
     ] {
         let report = collective(Vendor::Nvidia, fault.clone(), name).exits(3).json();
         let [culprit] = &report["culprits"].as_array().unwrap()[..] else { panic!("{report:#}") };
-        assert_eq!(culprit["device"], "G5");
+        assert_eq!((&culprit["device"], culprit["peer"].as_str()), (&json!("G5"), peer));
         assert_holds(culprit["text"].as_str().unwrap(), words);
     }
 }
@@ -53,5 +49,52 @@ fn a_stall_is_reported_even_if_aborting_hangs_too() {
         let settings = json!({ "hang": { "gpu": 6, "kernel": "nccl" }, "stuck_call": stuck_call });
         let report = collective(Vendor::Amd, settings, "all-reduce --timeout 2").exits(4).json();
         assert_holds(report["tests"][0]["reason"].as_str().unwrap(), "the collective stalled");
+    }
+}
+
+fn only_culprit(finished: Finished, status: i32) -> Value {
+    let report = finished.exits(status).json();
+    let [culprit] = &report["culprits"].as_array().unwrap()[..] else { panic!("{report:#}") };
+    culprit.clone()
+}
+
+#[test]
+fn smaller_groups_find_the_gpu_behind_a_value_that_is_wrong_on_all() {
+    let fault = json!({ "nccl": { "gpu": 3, "fault": "spoils-input" } });
+    for (name, words) in [
+        ("all-reduce --type u32", "with each partner"),
+        ("reduce --type u32", "with each partner"),
+        ("all-to-all", "what it sent is wrong on 8 ranks"),
+    ] {
+        let culprit = only_culprit(collective(Vendor::Nvidia, fault.clone(), name), 3);
+        assert_eq!([&culprit["device"], &culprit["peer"]], [&json!("G3"), &Value::Null], "{name}");
+        assert_holds(culprit["text"].as_str().unwrap(), words);
+    }
+}
+
+#[test]
+fn a_collective_under_its_floor_names_the_gpu_that_holds_it_back() {
+    let fault = json!({ "nccl": { "gpu": 0, "fault": "dawdles" } });
+    let culprit = only_culprit(collective(Vendor::Amd, fault, "all-reduce --floor 0.002"), 1);
+    assert_eq!([&culprit["device"], &culprit["status"]], ["G0", "slow"]);
+    collective(Vendor::Amd, json!({}), "all-reduce --floor 0.000001").exits(0);
+    let report =
+        collective(Vendor::Amd, json!({}), "all-reduce --floor 9000 --gpus 0,1").exits(1).json();
+    assert_eq!(
+        (note_codes(&report["tests"][0]), &report["culprits"]),
+        (vec!["no-culprit"], &json!([]))
+    );
+    collective(Vendor::Amd, json!({}), "all-reduce --floor 1 --gpus 0").is_refused_with("one rank");
+}
+
+#[test]
+fn an_error_of_the_library_ends_the_run_with_its_words() {
+    for (fault, words) in
+        [("fails-later", "a network error"), ("cannot-start", "unhandled system error")]
+    {
+        let settings = json!({ "nccl": { "gpu": 6, "fault": fault } });
+        let report =
+            collective(Vendor::Nvidia, settings, "all-reduce --timeout 200").exits(4).json();
+        assert!(report["tests"][0]["reason"].as_str().unwrap().ends_with(words), "{report:#}");
     }
 }

@@ -93,7 +93,8 @@ fn damage_and_a_low_rate_fail() {
 fn what_cannot_be_honoured_is_refused_by_name() {
     for (flags, words) in [
         ("-G 10", "--cudagraph"),
-        ("-J out.json", "--output_file"),
+        ("-J /nowhere/out.json", "cannot write"),
+        ("-Z csv -X out.csv", "csv"),
         ("-o mulsum", "mulsum"),
         ("-d f8e4m3", "f8e4m3"),
         ("-b 2G -e 1G", "larger than -e"),
@@ -103,6 +104,37 @@ fn what_cannot_be_honoured_is_refused_by_name() {
     ] {
         perf(json!({}), &[], &format!("all_reduce_perf {flags}")).is_refused_with(words);
     }
-    perf(json!({}), &[("NCCL_TESTS_SPLIT", "MOD 2")], "all_reduce_perf -g 2")
-        .is_refused_with("one GPU for each");
+}
+
+#[test]
+fn both_json_files_have_the_figures_of_the_table() {
+    let folder = tempfile::tempdir().unwrap();
+    let [kept, numbered, of_cvs] =
+        ["a.json", "a.json.0", "cvs.json"].map(|name| folder.path().join(name));
+    std::fs::write(&kept, "mine").unwrap();
+    let files = format!("-J {} -Z json -X {}", kept.display(), of_cvs.display());
+    let variables = [("NCCL_ALGO", "Ring"), ("AWS_SECRET", "x"), ("NCCL_TESTS_SPLIT", "MOD 2")];
+    let text =
+        perf(json!({}), &variables, &format!("all_reduce_perf -b 1K -e 2K -f 2 -t 4 -N 2 {files}"))
+            .exits(0)
+            .stdout;
+    let read = |path| serde_json::from_slice::<Value>(&std::fs::read(path).unwrap()).unwrap();
+    let (own, cvs, rows) = (read(numbered), read(of_cvs), rows(&text));
+    assert_eq!(std::fs::read_to_string(kept).unwrap(), "mine");
+    let time = own["results"][3]["in_place"]["time"].as_f64().unwrap();
+    assert!((rows[3][9].parse::<f64>().unwrap() / time - 1.0).abs() < 0.01, "{text}");
+    assert_eq!(
+        (&own["out_of_bounds"]["okay"], &own["config"]["devices"][3]["group"]),
+        (&json!("true"), &json!(0))
+    );
+    assert!(own["env"].to_string().contains("NCCL_ALGO=Ring") && !own.to_string().contains("AWS"));
+    // The schema of ROCm's cvs
+    let wanted = json!({
+        "numCycle": 1, "name": "AllReduce", "size": 2048, "type": "float", "redop": "sum", "inPlace": 1,
+        "wrong": "0", "nodes": 1, "ranks": 1, "ranksPerNode": 1, "gpusPerRank": 4, "time": time,
+        "algBw": own["results"][3]["in_place"]["alg_bw"], "busBw": own["results"][3]["in_place"]["bus_bw"],
+    });
+    assert_eq!((cvs.as_array().unwrap().len(), &cvs[7]), (8, &wanted));
+    let binary = std::fs::read(harness::binary()).unwrap();
+    assert!(binary.windows(18).any(|bytes| bytes == b"--rccl_output_file"));
 }

@@ -68,7 +68,9 @@ impl Rig {
         for variable in ["CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"] {
             command.env_remove(variable);
         }
+        // A Python environment without NCCL hides any real one.
         command
+            .env("VIRTUAL_ENV", library_folder())
             .env("LD_LIBRARY_PATH", library_folder())
             .env("GPU_STANDIN", self.config.to_string());
         command.envs(self.variables.iter().cloned())
@@ -90,7 +92,9 @@ pub fn library_folder() -> &'static Path {
         let library = harness::test_library("gpu-standin");
         let folder = library.with_file_name("gpu-standin");
         std::fs::create_dir_all(&folder).expect("the build folder can be written");
-        for link in Vendor::BOTH.map(|vendor| folder.join(vendor.library())) {
+        let names =
+            [Vendor::Nvidia.library(), Vendor::Amd.library(), "libnccl.so.2", "librccl.so.1"];
+        for link in names.map(|name| folder.join(name)) {
             // Another test program may have made it already.
             let made = std::os::unix::fs::symlink("../libgpu_standin.so", &link);
             assert!(link.exists(), "{made:?}");

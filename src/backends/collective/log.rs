@@ -2,51 +2,53 @@
 
 use std::collections::BTreeSet;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::OnceLock;
 
 use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::os::environment::set_if_single_threaded;
 
 const LEVEL: &str = "NCCL_DEBUG";
 const FILE: &str = "NCCL_DEBUG_FILE";
 const OWN_FILES: &str = "/proc/self/fd/";
 
 /// A file in memory that the library logs to.
-pub(crate) struct NcclLog(OwnedFd);
+static LOG: OnceLock<OwnedFd> = OnceLock::new();
 
 fn is_redirected() -> bool {
     std::env::var(FILE).is_ok_and(|file| file.starts_with(OWN_FILES))
 }
 
-impl NcclLog {
-    /// `None` if the user has asked for the log. It must come before any thread.
-    pub(crate) fn redirect() -> Option<Self> {
-        let is_detailed = std::env::var(LEVEL)
-            .is_ok_and(|level| ["INFO", "TRACE"].contains(&&*level.to_uppercase()));
-        if (is_detailed || std::env::var_os(FILE).is_some()) && !is_redirected() {
-            return None;
-        }
-        let log = Self(memfd_create("nccl-log", MemfdFlags::CLOEXEC).ok()?);
-        let are_set = [(FILE, &*log.path()), (LEVEL, "INFO")]
-            .iter()
-            .all(|(name, value)| crate::os::environment::set_if_single_threaded(name, value));
-        are_set.then_some(log)
-    }
+fn path_of(log: &OwnedFd) -> String {
+    format!("{OWN_FILES}{}", log.as_raw_fd())
+}
 
-    /// Whether this variable is busmark's doing.
-    pub(super) fn sets(name: &str) -> bool {
-        [LEVEL, FILE].contains(&name) && is_redirected()
+/// Takes the log, unless the user has asked for it. It must come before any thread.
+pub(crate) fn redirect() {
+    let is_detailed =
+        std::env::var(LEVEL).is_ok_and(|level| ["INFO", "TRACE"].contains(&&*level.to_uppercase()));
+    if (is_detailed || std::env::var_os(FILE).is_some()) && !is_redirected() {
+        return;
     }
-
-    fn path(&self) -> String {
-        format!("{OWN_FILES}{}", self.0.as_raw_fd())
-    }
-
-    pub(crate) fn transports(&self) -> BTreeSet<String> {
-        transports_in(&String::from_utf8_lossy(&std::fs::read(self.path()).unwrap_or_default()))
+    let Ok(log) = memfd_create("nccl-log", MemfdFlags::CLOEXEC) else { return };
+    if set_if_single_threaded(FILE, &path_of(LOG.get_or_init(|| log))) {
+        set_if_single_threaded(LEVEL, "INFO");
     }
 }
 
+/// Whether this variable is busmark's doing.
+pub(super) fn sets(name: &str) -> bool {
+    [LEVEL, FILE].contains(&name) && is_redirected()
+}
+
+/// Those that the library has used so far.
+pub(crate) fn transports() -> BTreeSet<String> {
+    let log = LOG.get().and_then(|log| std::fs::read(path_of(log)).ok());
+    transports_in(&String::from_utf8_lossy(&log.unwrap_or_default()))
+}
+
 /// Such as `NET/IB/GDRDMA`, without the numbers of devices and channels.
-fn transports_in(log: &str) -> BTreeSet<String> {
+pub(crate) fn transports_in(log: &str) -> BTreeSet<String> {
     let named = log
         .lines()
         .filter(|line| line.contains("Channel"))

@@ -1,11 +1,12 @@
 //! The libraries that run collectives, and the memory that they work in.
 
-mod log;
+mod host;
+pub(crate) mod log;
 mod mpi;
 mod nccl;
 mod nccl_library;
 
-pub(crate) use log::NcclLog;
+pub(crate) use host::HostArena;
 pub(crate) use mpi::MpiGroup;
 pub(crate) use nccl::NcclGroups;
 pub(crate) use nccl_library::Nccl;
@@ -17,8 +18,12 @@ use crate::ranks::Ranks;
 
 /// The memory of one participant. Offsets are multiples of 16.
 pub(crate) trait Arena {
+    /// Where a library finds these bytes.
+    fn address_of(&mut self, offset: u64, length: u64) -> u64;
     fn fill(&mut self, offset: u64, operands: &Operands, rows: Rows, is_poison: bool)
     -> Result<()>;
+    /// Waits for the fills.
+    fn finish(&self) -> Result<()>;
     fn check(&self, offset: u64, operands: &Operands, rows: Rows) -> Result<Option<WrongElements>>;
     fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()>;
 }

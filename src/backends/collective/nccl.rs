@@ -10,13 +10,15 @@ use crate::backends::gpu::GpuArena;
 use crate::error::{Error, Result};
 use crate::flag::TIMEOUT_ASIDE;
 use crate::interrupt;
-use crate::plan::collective::{Case, Collective, Participant, Transport};
+use crate::plan::collective::{Case, Collective, MAX_RANKS, Participant, Transport};
 use crate::ranks::Ranks;
 use crate::units::format_seconds;
-use crate::watchdog::Call;
+use crate::watchdog::{self, Call};
 
 /// How often a wait looks for errors, signals and lost ranks.
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
+/// What the library may take beyond the timeout for each rank of a group, to connect them.
+const TIME_PER_RANK: Duration = Duration::from_millis(25);
 
 const fn named(name: &'static str) -> Call {
     Call {
@@ -38,6 +40,9 @@ pub(crate) struct NcclGroups {
     members: Vec<Member>,
     /// Whether calls may be running, for which destroying a communicator would wait.
     is_busy: bool,
+    has_made_call: bool,
+    /// That of the watchdog, before it was raised for the size of the group.
+    timeout: Duration,
 }
 
 struct Member {
@@ -47,41 +52,46 @@ struct Member {
 }
 
 impl NcclGroups {
-    /// All processes call it together, each with its participants.
+    /// All processes call it together, each with its participants. A library that does not start is
+    /// [`Error::Unavailable`], since its version and its settings are the usual causes.
     pub(crate) fn open(
-        nccl: &'static Nccl,
+        nccl: Option<&'static Nccl>,
         own: Vec<(Participant, GpuArena)>,
         ranks_of_group: u32,
         ranks: &Ranks,
-    ) -> Result<Self> {
-        let new_id = |(one, arena): &(Participant, GpuArena)| {
+    ) -> Result<Box<dyn Communicator>> {
+        let participants: Vec<_> = own.iter().map(|(one, _)| *one).collect();
+        let firsts = own.iter().filter(|(one, _)| one.rank == 0).zip(nccl.into_iter().cycle());
+        let new_id = |((one, arena), nccl): (&(Participant, GpuArena), &Nccl)| {
             let mut id = UniqueId([0; 128]);
             arena.select()?;
             // SAFETY: it writes one id.
-            nccl.call(&GET_UNIQUE_ID, || unsafe { (nccl.api.get_unique_id)(&mut id) })
-                .map(|()| (one.group, id.0.to_vec()))
+            let made = nccl.call(&GET_UNIQUE_ID, || unsafe { (nccl.api.get_unique_id)(&mut id) });
+            made.map(|()| (one.group, id.0.to_vec())).map_err(Error::into_unavailable)
         };
-        let made: Vec<_> =
-            ranks.agree(own.iter().filter(|(one, _)| one.rank == 0).map(new_id).collect())?;
-        let all = ranks
-            .gather(&(made, Vec::from_iter(own.iter().map(|(one, _)| one.group))))?
-            .unwrap_or_default();
-        let ids: HashMap<_, _> = all.iter().flat_map(|(made, _)| made.iter().cloned()).collect();
-        let ids: Vec<_> = ranks.scatter(|rank| {
-            all[rank as usize].1.iter().map(|group| ids.get(group).cloned()).collect()
-        })?;
-        let ids = Option::<Vec<_>>::from_iter(
-            ids.into_iter().map(|id| Some(UniqueId(id?.try_into().ok()?))),
-        );
-        let ids = ids
-            .filter(|ids| ids.len() == own.len())
-            .ok_or_else(|| Error::failed("a group has no id"))?;
+        let ids = share_ids(ranks.agree(firsts.map(new_id).collect())?, &participants, ranks)?;
+        let timeout = ranks.timeout();
+        let started = match nccl.filter(|_| !own.is_empty()) {
+            Some(nccl) => Self::start(nccl, own, ids, ranks_of_group, timeout),
+            None => Ok(Box::new(Idle) as _),
+        };
+        ranks.with_timeout(timeout + TIME_PER_RANK * MAX_RANKS as u32).agree(started)
+    }
 
+    fn start(
+        nccl: &'static Nccl,
+        own: Vec<(Participant, GpuArena)>,
+        ids: Vec<UniqueId>,
+        ranks_of_group: u32,
+        timeout: Duration,
+    ) -> Result<Box<dyn Communicator>> {
         let members =
             own.into_iter().map(|(one, arena)| Member { communicator: 0, rank: one.rank, arena });
-        let mut groups = Self { nccl, members: members.collect(), is_busy: true };
+        let members = members.collect();
+        let mut groups = Self { nccl, members, is_busy: true, has_made_call: false, timeout };
         let mut selected = Ok(());
-        nccl.call(&INIT, || {
+        watchdog::set_timeout(timeout + TIME_PER_RANK * ranks_of_group);
+        let started = nccl.call(&INIT, || {
             grouped(nccl, groups.members.iter_mut().zip(ids), |(member, id)| {
                 selected = selected.clone().and(member.arena.select());
                 // SAFETY: it writes one handle, by the end of the group.
@@ -94,9 +104,10 @@ impl NcclGroups {
                     )
                 }
             })
-        })?;
+        });
+        selected.and(started.map_err(Error::into_unavailable))?;
         groups.is_busy = false;
-        selected.map(|()| groups)
+        Ok(Box::new(groups))
     }
 
     fn check_errors(&self) -> Result<()> {
@@ -108,6 +119,41 @@ impl NcclGroups {
                     .max(error)
             })
         })
+    }
+}
+
+/// The id of each of these participants' groups, from those that the first rank of each has `made`.
+fn share_ids(
+    made: Vec<(u32, Vec<u8>)>,
+    own: &[Participant],
+    ranks: &Ranks,
+) -> Result<Vec<UniqueId>> {
+    let groups = Vec::from_iter(own.iter().map(|one| one.group));
+    let all = ranks.gather(&(made, groups))?.unwrap_or_default();
+    let ids: HashMap<_, _> = all.iter().flat_map(|(made, _)| made.iter().cloned()).collect();
+    let ids: Vec<_> = ranks.scatter(|rank| {
+        all[rank as usize].1.iter().map(|group| ids.get(group).cloned()).collect()
+    })?;
+    let ids =
+        Option::<Vec<_>>::from_iter(ids.into_iter().map(|id| Some(UniqueId(id?.try_into().ok()?))));
+    ids.filter(|ids| ids.len() == own.len())
+        .ok_or_else(|| ranks.give_up(Error::failed("a group has no id")))
+}
+
+/// A process that takes no part, and may lack the library.
+struct Idle;
+
+impl Communicator for Idle {
+    fn arena(&mut self, _: usize) -> &mut dyn Arena {
+        unreachable!("it has no participant")
+    }
+
+    fn enqueue(&mut self, _: &Case, _: u64) -> Result<()> {
+        Ok(())
+    }
+
+    fn finish(&mut self, _: &Ranks) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -130,7 +176,7 @@ fn grouped<T>(
 
 impl Member {
     fn enqueue(&self, nccl: &Nccl, case: &Case, slot: u64) -> Code {
-        let start = self.arena.address_of(slot, case.slot_bytes());
+        let start = self.arena.address_within(slot, case.slot_bytes());
         let [from, to] = case.offsets(self.rank, Transport::Nccl).map(|offset| start + offset);
         let (group, stream, count, root) =
             (self.communicator, self.arena.stream(), case.count as usize, case.root as c_int);
@@ -198,10 +244,13 @@ impl Communicator for NcclGroups {
 
     fn enqueue(&mut self, case: &Case, slot: u64) -> Result<()> {
         self.is_busy = true;
-        self.nccl.call(&COLLECTIVE, || match &self.members[..] {
+        let made = self.nccl.call(&COLLECTIVE, || match &self.members[..] {
             [only] => only.enqueue(self.nccl, case, slot),
             several => grouped(self.nccl, several, |member| member.enqueue(self.nccl, case, slot)),
-        })
+        });
+        // It connects the ranks in the first call.
+        let has_started = std::mem::replace(&mut self.has_made_call, true);
+        if has_started { made } else { made.map_err(Error::into_unavailable) }
     }
 
     fn finish(&mut self, ranks: &Ranks) -> Result<()> {
@@ -240,5 +289,6 @@ impl Drop for NcclGroups {
             // SAFETY: ours, and not used again. A failure changes nothing that was measured.
             let _ = self.nccl.call(call, || unsafe { end(member.communicator) });
         }
+        watchdog::set_timeout(self.timeout);
     }
 }

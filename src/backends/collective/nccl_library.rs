@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
 use crate::error::{Error, Result};
-use crate::os::shared_library::{check_is_whole, file_that_holds};
+use crate::os::shared_library::{check_is_whole, file_that_holds, loader_message};
 use crate::report::CollectiveLibrary;
 use crate::system::Vendor;
 use crate::watchdog::{self, Call};
@@ -112,10 +112,7 @@ impl Nccl {
         check_is_whole(path)?;
         // SAFETY: loading runs the library's initialisers, which is what the user asked for.
         let library = unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) };
-        let library = library.map_err(|error| {
-            std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string)
-        })?;
-        let library = std::mem::ManuallyDrop::new(library);
+        let library = std::mem::ManuallyDrop::new(library.map_err(|error| loader_message(&error))?);
         let lacks =
             |symbol| format!("{} is no {name} of 2.7 or later: it lacks {symbol}", path.display());
         let (api, mut number) = (Api::bind(&library).map_err(lacks)?, 0);
@@ -196,7 +193,7 @@ fn settings() -> BTreeMap<String, String> {
     let is_shown = |name: &str| {
         (name.starts_with("NCCL_") || name.starts_with("RCCL_"))
             && !SECRET_WORDS.iter().any(|word| name.contains(word))
-            && !super::NcclLog::sets(name)
+            && !super::log::sets(name)
     };
     let variables = std::env::vars_os()
         .map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into()));

@@ -51,7 +51,7 @@ impl GpuArena {
         self.context.stream.is_idle()
     }
 
-    pub(crate) fn address_of(&self, offset: u64, length: u64) -> u64 {
+    pub(crate) fn address_within(&self, offset: u64, length: u64) -> u64 {
         assert!(offset + length <= self.bytes, "outside the buffer");
         self.allocation.address + offset
     }
@@ -72,7 +72,7 @@ impl GpuArena {
         let (units, row_count) =
             ((rows.count * of.element_bytes).div_ceil(UNIT_BYTES), of.row_count(rows));
         let described = abi::Operands {
-            address: self.address_of(offset, units * UNIT_BYTES * row_count),
+            address: self.address_within(offset, units * UNIT_BYTES * row_count),
             count: rows.count,
             first: rows.first,
             poison: u64::from(is_poison).wrapping_neg(),
@@ -102,6 +102,14 @@ impl GpuArena {
 }
 
 impl Arena for GpuArena {
+    fn address_of(&mut self, offset: u64, length: u64) -> u64 {
+        self.address_within(offset, length)
+    }
+
+    fn finish(&self) -> Result<()> {
+        self.context.stream.finish()
+    }
+
     fn fill(
         &mut self,
         offset: u64,
@@ -127,7 +135,7 @@ impl Arena for GpuArena {
     }
 
     fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
-        // SAFETY: `address_of` keeps the range within the allocation.
-        unsafe { self.context.download(self.address_of(offset, bytes.len() as u64), bytes) }
+        // SAFETY: `address_within` keeps the range within the allocation.
+        unsafe { self.context.download(self.address_within(offset, bytes.len() as u64), bytes) }
     }
 }

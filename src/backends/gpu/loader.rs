@@ -69,7 +69,7 @@ impl Loader {
         // SAFETY: a vendor's runtime, whose initialisers are meant to run on loading.
         let library =
             watchdog::guard(&LOAD, || unsafe { Library::new(path) }).map_err(|error| {
-                let why = std::error::Error::source(&error).unwrap_or(&error).to_string();
+                let why = crate::os::shared_library::loader_message(&error);
                 // dlerror has no codes. It starts with the file at fault, which may be a dependency.
                 let is_absent = why.starts_with(&format!("{name}: cannot open shared object"))
                     && !why.ends_with("Permission denied");

@@ -31,14 +31,10 @@ fn check_plan(plan: &Plan, launched: bool) -> Result<()> {
 fn check_pair(setup: &Setup) -> Result<()> {
     let mpi = setup.ranks.mpi().ok_or_else(no_launcher)?;
     match setup.plan.memory.zip(setup.gpu) {
-        Some((memory, gpu)) if !mpi.library.takes_gpu_memory(gpu.vendor) => {
-            Err(Error::input(format!(
-                "--memory {memory}: {} does not say that it is GPU-aware, and would crash on a \
-                 GPU's memory; name one that is with --mpi-lib",
-                mpi.description.path
-            )))
-        }
-        _ => Ok(()),
+        Some((memory, gpu)) => mpi
+            .check_takes_gpu_memory(gpu.vendor)
+            .map_err(|error| error.within(format_args!("--memory {memory}"))),
+        None => Ok(()),
     }
 }
 

@@ -79,7 +79,7 @@ impl Verbs {
         let load = || {
             // SAFETY: the system's RDMA library, whose initialisers are meant to run on loading.
             let library = unsafe { Library::new(FILE) }.map_err(|error| {
-                let why = std::error::Error::source(&error).unwrap_or(&error);
+                let why = crate::os::shared_library::loader_message(&error);
                 Error::failed(format!(
                     "RDMA needs {FILE}, which cannot be loaded ({why}); install rdma-core (on \
                      Debian, libibverbs1 and ibverbs-providers)"

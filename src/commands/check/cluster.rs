@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::collective::Across;
 use super::fabric::{FabricTest, Findings};
 use super::heartbeat::Heartbeat;
 use super::messages;
@@ -36,6 +37,8 @@ pub(super) trait Node {
     fn amend(&mut self, amendment: Amendment);
     /// All ranks call it together.
     fn open_ports(&self, transport: Transport, role: PortRole, ranks: &Ranks) -> Result<Ports>;
+    /// All of `ranks` call it together.
+    fn test_collective(&self, ranks: &Ranks, context: &mut Context) -> Result<Across>;
 }
 
 pub(super) struct PortRole {
@@ -134,6 +137,9 @@ impl ClusterCheck<'_> {
         if self.criteria.measures_between_ranks(PathKind::Fabric) {
             self.test_fabric(context)?;
         }
+        if self.criteria.measures_between_ranks(PathKind::Collective) {
+            self.test_collective(context)?;
+        }
         let all = self.gather_verdicts(context)?;
         let mut roster = self.roster.edit(|roster| roster.clone());
         for (rank, mut verdict) in all {
@@ -216,6 +222,20 @@ impl ClusterCheck<'_> {
         self.node.amend(Amendment { findings, ..Amendment::default() });
         self.in_turns(context, &mut |node, context| node.measure_again(&lags, context))?;
         Ok(among_nodes)
+    }
+
+    /// A stalled collective ends all ranks, so the draft gets their verdicts first.
+    fn test_collective(&mut self, context: &mut Context) -> Result<()> {
+        let present = self.gather_verdicts(context)?.into_iter().map(|(rank, _)| rank).collect();
+        let present: Vec<_> = self.ranks.broadcast(&present)?;
+        let Some(ranks) = self.ranks.subset(&present) else { return Ok(()) };
+        let Across { own, shared, ending } = self.node.test_collective(&ranks, context)?;
+        self.roster.edit(|roster| {
+            roster.shared.paths.extend(shared.paths);
+            roster.shared.culprits.extend(shared.culprits);
+        });
+        self.node.amend(own);
+        ending.map_or(Ok(()), Err)
     }
 
     fn test_fabric(&mut self, context: &mut Context) -> Result<()> {

@@ -1,6 +1,7 @@
 //! A node's check as a part of its cluster's.
 
 use super::cluster::{Node, PortRole};
+use super::collective::Across;
 use super::node::{ATTEMPTS, NodeCheck, PAUSE};
 use super::ports::{Opener, Ports};
 use crate::error::{Error, Result};
@@ -52,6 +53,10 @@ impl Node for NodeCheck {
             std::thread::sleep(PAUSE);
             for &(index, _) in due {
                 let Some(test) = outcomes[index].planned.test.clone() else { continue };
+                if outcomes[index].path.kind == PathKind::Collective {
+                    self.all_reduce_within(&mut outcomes, index, context, 1.0);
+                    continue;
+                }
                 let result = self
                     .session
                     .measure(&RankTest::of(&test, 0, 1), &mut |_| context.progress(&test.name, 1.0))
@@ -86,6 +91,12 @@ impl Node for NodeCheck {
             state.amendments.push(amendment);
             state.judged = Some(state.conclude());
         });
+    }
+
+    fn test_collective(&self, ranks: &Ranks, context: &mut Context) -> Result<Across> {
+        self.all_reduce_across(&self.report(), ranks, &mut |doing, done| {
+            context.progress(doing, done)
+        })
     }
 
     fn open_ports(&self, transport: Transport, role: PortRole, ranks: &Ranks) -> Result<Ports> {

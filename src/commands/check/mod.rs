@@ -2,6 +2,7 @@
 
 mod burn_in;
 mod cluster;
+mod collective;
 mod fabric;
 mod heartbeat;
 mod member;
@@ -40,7 +41,8 @@ pub(crate) fn check(
     let mut alike = request.common_options();
     alike.remove("seed");
     alike.extend(criteria.options());
-    for kind in [PathKind::Messages, PathKind::Fabric] {
+    alike.remove("nccl-lib");
+    for kind in [PathKind::Messages, PathKind::Fabric, PathKind::Collective] {
         alike.extend(criteria.leaves_out(kind).is_none().then(|| (kind.name(), "measured".into())));
     }
     // The ranks must agree on whether RDMA is tested between them.
@@ -57,6 +59,9 @@ pub(crate) fn check(
     let mut whole = System::discover();
     // Before any GPU is opened, so that we are not among its users.
     whole.survey();
+    let is_named = criteria.named_kinds().any(|kind| kind == PathKind::Collective);
+    let with_gpus = ranks.reduce(u32::from(!whole.gpus.is_empty()), u32::saturating_add)?;
+    criteria.has_gpu_nodes = ranks.broadcast(&(with_gpus > 1 && (has_hosts || is_named)))?;
     let planned =
         select(whole.clone()).and_then(|one| NodeCheck::plan(whole, one, request, criteria));
     let mut node = ranks.agree(planned)?;
@@ -72,6 +77,11 @@ pub(crate) fn check(
 }
 
 fn check_transports(criteria: &Criteria, ranks: &Ranks) -> Result<()> {
+    if let Some(why) =
+        criteria.leaves_out(PathKind::Collective).filter(|_| criteria.nccl_lib.is_some())
+    {
+        return Err(Error::input(format!("--nccl-lib would have no effect: collective is {why}")));
+    }
     if !criteria.transports.is_empty() && !criteria.measures_between_ranks(PathKind::Fabric) {
         let why = if criteria.has_fabric {
             "the fabric is left out"

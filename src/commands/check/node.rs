@@ -19,7 +19,7 @@ use crate::judge::doctor;
 use crate::plan::check::{Criteria, Path, all_at_once};
 use crate::plan::memtest::{Level, Target, targets};
 use crate::plan::{Location, MemoryKind, RankTest};
-use crate::report::{Check, PathKind, PathVerdict, Report, Test, Untested};
+use crate::report::{Check, CollectiveLibrary, PathKind, PathVerdict, Report, Test, Untested};
 use crate::session::{Context, Journal, Reports, Request, Session};
 use crate::system::System;
 use crate::system::survey::Load;
@@ -77,6 +77,10 @@ impl State {
         report
     }
 
+    pub(super) fn set_collective_library(&mut self, library: Option<CollectiveLibrary>) {
+        self.blank.collective_library = library;
+    }
+
     pub(super) fn count(&mut self, test: &Test) {
         let checked = &mut self.measured.checked_bytes;
         *checked = checked.saturating_add(test.checked_bytes());
@@ -125,7 +129,13 @@ impl NodeCheck {
             workload.of(system, session.sizes).into_iter().map(probed).collect();
         paths.iter_mut().for_each(|path| marks::apply_to(path, system, &criteria.profile));
         paths.extend(coverage::unreached_devices(&whole, system));
+        let collective = if request.dry_run {
+            None
+        } else {
+            super::collective::probe(&mut paths, system, &criteria)?
+        };
         let mut untested = coverage::select(&mut paths, &criteria, &whole);
+        untested.extend(collective);
         let mut load =
             criteria.burn_in.and_then(|_| all_at_once::path(&paths, system, PADDING_BYTES));
         load.iter_mut().for_each(|path| marks::apply_to(path, system, &criteria.profile));
@@ -133,9 +143,10 @@ impl NodeCheck {
             (Some(_), Some(why)) => untested.push(Untested::new(PathKind::AllAtOnce.name(), why)),
             (load, _) => paths.extend(load),
         }
-        let [has_messages, has_fabric] = [PathKind::Messages, PathKind::Fabric]
-            .map(|kind| criteria.measures_between_ranks(kind));
-        if paths.is_empty() && !has_messages && !has_fabric {
+        let [has_messages, has_fabric, has_collective] =
+            [PathKind::Messages, PathKind::Fabric, PathKind::Collective]
+                .map(|kind| criteria.measures_between_ranks(kind));
+        if paths.is_empty() && !has_messages && !has_fabric && !has_collective {
             return Err(Error::unavailable(
                 "this node has no path of the kinds that are asked for",
             ));
@@ -342,7 +353,9 @@ impl NodeCheck {
     fn round(&mut self, context: &mut Context, overall: &dyn Fn(f64) -> f64) -> Vec<Outcome> {
         let (mut outcomes, mut judged) = (self.unmeasured.clone(), Vec::new());
         let idle_from = self.test_memories(&mut outcomes, context, overall(0.0));
-        let is_apart = |kind| matches!(kind, PathKind::MemoryTest | PathKind::AllAtOnce);
+        let is_apart = |kind| {
+            matches!(kind, PathKind::MemoryTest | PathKind::AllAtOnce | PathKind::Collective)
+        };
         let mut due: Vec<_> =
             (0..outcomes.len()).filter(|&at| !is_apart(outcomes[at].path.kind)).collect();
         for attempt in 1..=ATTEMPTS {
@@ -370,6 +383,12 @@ impl NodeCheck {
                 break;
             }
             std::thread::sleep(PAUSE);
+        }
+        let is_due =
+            |one: &Outcome| one.path.kind == PathKind::Collective && one.planned.test.is_some();
+        if let Some(index) = judged.iter().position(is_due).filter(|_| interrupt::check().is_ok()) {
+            std::thread::sleep(idle_from.saturating_duration_since(Instant::now()));
+            self.all_reduce_within(&mut judged, index, context, overall(1.0));
         }
         judged
     }

@@ -116,6 +116,10 @@ impl Node for ModelNode {
         amendment.apply(&mut self.0, &criteria());
     }
 
+    fn test_collective(&self, _: &Ranks, _: &mut Context) -> Result<super::collective::Across> {
+        unreachable!("the criteria have no collective")
+    }
+
     fn open_ports(&self, transport: Transport, role: PortRole, _: &Ranks) -> Result<Ports> {
         let names: Vec<_> = match transport {
             Transport::Verbs => (0..RAILS).map(|rail| format!("mlx5_{rail}")).collect(),

@@ -44,38 +44,48 @@ pub(super) fn culprits(
     let alike = |(one, Damage { fault, found, .. }): &(&Participant, &Damage)| {
         (one.group, !fault.warmup, fault.iteration, fault.offset, *found)
     };
-    let culprit = |holders: Vec<(&Participant, &Damage)>| {
+    let kinds = damage.into_group_map_by(alike).into_iter().sorted_by_key(|(key, _)| *key);
+    let kinds: Vec<_> = kinds.map(|(_, holders)| holders).collect();
+    let member =
+        |group, rank| participants.iter().find(|(one, _)| (one.group, one.rank) == (group, rank));
+    let has_copies = matches!(case.collective, Collective::AllGather | Collective::Broadcast);
+    // The ranks that hold wrong data from each sender, where each of them gets data of its own.
+    let senders = kinds.iter().flatten().filter(|_| !has_copies);
+    let senders = senders.filter_map(|(one, damage)| Some(((one.group, damage.sender?), one.rank)));
+    let receivers = senders.unique().map(|(sender, _)| sender).counts();
+    let culprit = |holders: &Vec<(&Participant, &Damage)>| {
         let (holder, damage) = holders[0];
-        let member = |rank| {
-            participants.iter().find(|(one, _)| (one.group, one.rank) == (holder.group, rank))
+        let common =
+            damage.sender.and_then(|rank| Some((rank, *receivers.get(&(holder.group, rank))?)));
+        let (rank, direction, evidence) = match common {
+            Some((rank, count @ 2..)) => {
+                (rank, Direction::Send, format!("what it sent is wrong on {count} ranks"))
+            }
+            _ => suspect(case, holder.rank, damage, holders.len() as u32)?,
         };
-        let (rank, direction, evidence) = suspect(case, holder.rank, damage, holders.len() as u32)?;
-        let (one, Device(device)) = member(rank)?;
-        let has_copies = matches!(case.collective, Collective::AllGather | Collective::Broadcast);
-        let sender = damage
-            .sender
-            .filter(|&sender| sender != rank && (!has_copies || case.ranks == 2))
-            .and_then(member);
+        let (one, device) = member(holder.group, rank)?;
+        let sender =
+            damage.sender.filter(|&sender| sender != rank && (!has_copies || case.ranks == 2));
+        let sender = sender.and_then(|sender| member(holder.group, sender));
         let doubt = sender.map(|(sender, _)| {
             format!("; it came from {}, which may be the cause", location_of(sender))
         });
-        let name = device.device.as_deref().unwrap_or("the process");
-        let text = format!("{name}, in {}: {evidence}{}", name_of(case), doubt.unwrap_or_default());
+        let doubt = doubt.unwrap_or_default();
         Some(Culprit {
             rank: one.process,
+            peer: sender.map(|(_, sender)| sender.name_beside(device)),
             direction: Some(direction),
             status: Status::Corrupt,
-            text,
-            ..device.clone()
+            text: format!("{}, in {}: {evidence}{doubt}", device.name(), name_of(case)),
+            ..device.culprit.clone()
         })
     };
-    let kinds = damage.into_group_map_by(alike).into_iter().sorted_by_key(|(key, _)| *key);
-    let suspects: Vec<_> = kinds.map(|(_, holders)| culprit(holders)).collect();
+    let suspects: Vec<_> = kinds.iter().map(culprit).collect();
     let culprits: Vec<_> =
         suspects.iter().flatten().unique_by(|one| (one.rank, &one.device)).cloned().collect();
     // What all have in common is the library.
     let is_everywhere = participants.len() > 1 && culprits.len() == participants.len();
-    let text = "the damage points to no one rank, so suspect the library too; smaller groups, as by --group-by node, narrow it down";
-    let note = (is_everywhere || suspects.contains(&None)).then(|| Note::new("no-culprit", text));
+    let note = (is_everywhere || suspects.contains(&None))
+        .then(|| Note::new(Note::NO_CULPRIT, "the damage points to no one rank"));
     (if is_everywhere { Vec::new() } else { culprits }, note)
 }

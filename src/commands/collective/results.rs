@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::blame;
 use crate::engine::collective::Tally;
 use crate::error::Error;
+use crate::judge::collective::{Symptom, needless_sockets};
 use crate::plan::collective::{Case, Participant};
 use crate::plan::value_name;
 use crate::report::{CollectiveCalls, Culprit, Note, Place, Report, Status, Test, Transfer};
@@ -13,31 +14,51 @@ use crate::stats::gb_per_s;
 use crate::system::System;
 use crate::units::format_size;
 
-/// What a participant runs on, as the fields of a culprit.
+/// What a participant runs on.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Device(pub Culprit);
+pub(super) struct Device {
+    pub gpu: Option<u32>,
+    /// What names it in a culprit.
+    pub culprit: Culprit,
+    chassis_serial: Option<String>,
+}
 
 impl Device {
-    /// The GPUs of a process, or else its host.
-    pub(super) fn all_of(system: &System, uses_gpus: bool) -> Vec<Self> {
-        let host = Culprit { host: system.host.clone(), ..Culprit::default() };
-        let gpus = system.gpus.iter().enumerate().map(|(index, gpu)| Culprit {
-            device: Some(format!("G{index}")),
-            pci_address: Some(gpu.pci_address.clone()),
-            serial: gpu.serial.clone(),
-            uuid: gpu.uuid.clone(),
-            ..host.clone()
-        });
-        if uses_gpus {
-            gpus.map(Self).collect()
-        } else {
-            vec![Self(Culprit { serial: system.serial.clone(), ..host })]
-        }
+    /// A GPU of this process, or else its host.
+    pub(super) fn of(system: &System, gpu: Option<u32>) -> Self {
+        let (host, chassis_serial) = (system.host.clone(), system.serial.clone());
+        let culprit = match gpu.map(|index| (index, &system.gpus[index as usize])) {
+            Some((index, gpu)) => Culprit {
+                host,
+                device: Some(format!("G{index}")),
+                pci_address: Some(gpu.pci_address.clone()),
+                serial: gpu.serial.clone(),
+                uuid: gpu.uuid.clone(),
+                ..Culprit::default()
+            },
+            None => Culprit { host, serial: chassis_serial.clone(), ..Culprit::default() },
+        };
+        Self { gpu, culprit, chassis_serial }
     }
 
     /// What tells a GPU from the others of its host.
     pub(super) fn identity(&self) -> Option<String> {
-        self.0.uuid.clone().or(self.0.pci_address.clone())
+        self.culprit.uuid.clone().or(self.culprit.pci_address.clone())
+    }
+
+    pub(super) fn host(&self) -> Culprit {
+        let (host, serial) = (self.culprit.host.clone(), self.chassis_serial.clone());
+        Culprit { host, serial, ..Culprit::default() }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        self.culprit.device.as_deref().unwrap_or("the process")
+    }
+
+    /// Its name as the peer of another.
+    pub(super) fn name_beside(&self, other: &Self) -> String {
+        let Culprit { host, device, .. } = self.culprit.clone();
+        device.filter(|_| host == other.culprit.host).unwrap_or(host)
     }
 }
 
@@ -105,9 +126,10 @@ fn listing<'a>(case: &Case, participants: impl Iterator<Item = &'a Participant>)
 fn enter(test: &mut Test, case: &Case, tallies: &[Tally]) {
     let found =
         tallies.iter().flat_map(|tally| tally.damage.iter().map(move |damage| (tally, damage)));
-    let is_intact = found.clone().all(|(_, (count, _))| *count == 0);
+    let is_intact = tallies.iter().all(Tally::is_intact);
+    // A process that takes no part has timed nothing.
     let seconds =
-        |tally: &Tally| (is_intact && tally.calls > 0).then(|| tally.seconds / tally.calls as f64);
+        |tally: &Tally| tally.seconds_per_call().filter(|_| is_intact && !tally.damage.is_empty());
     // A lone rank moves nothing in place.
     let rate =
         |seconds| gb_per_s(case.bytes(), seconds).filter(|_| case.ranks > 1 || !case.is_in_place);
@@ -126,6 +148,10 @@ fn enter(test: &mut Test, case: &Case, tallies: &[Tally]) {
     calls.algorithm_gb_per_s = calls.seconds.and_then(rate);
     calls.bus_gb_per_s =
         calls.algorithm_gb_per_s.map(|rate| rate * case.collective.bus_factor(case.ranks));
+}
+
+fn bus_rate(test: &Test) -> Option<f64> {
+    test.collective.as_ref()?.bus_gb_per_s
 }
 
 impl Results {
@@ -150,7 +176,7 @@ impl Results {
 
     /// Of a test that an error cut short, only damage counts.
     pub(super) fn enter_own(&mut self, index: usize, tally: &Tally, error: Option<&Error>) {
-        if error.is_none() || tally.damage.iter().any(|(count, _)| *count > 0) {
+        if error.is_none() || !tally.is_intact() {
             enter(&mut self.own[index], &self.cases[index], std::slice::from_ref(tally));
         }
         if let Some(test) =
@@ -161,25 +187,64 @@ impl Results {
     }
 
     /// Returns the test as this process knows it.
-    pub(super) fn enter_all(&mut self, index: usize, tallies: Option<Vec<Tally>>) -> Test {
+    pub(super) fn enter_all(
+        &mut self,
+        index: usize,
+        tallies: Option<Vec<Tally>>,
+        floor: Option<f64>,
+    ) -> Test {
         let Some(tallies) = tallies else { return self.own[index].clone() };
         let test = &mut self.all[index];
         enter(test, &self.cases[index], &tallies);
+        let shortfall = bus_rate(test).zip(floor).filter(|(rate, floor)| rate < floor);
+        test.reason = shortfall.map(|(_, floor)| format!("under its floor of {floor:.1} GB/s"));
+        test.status = shortfall.map_or(test.status, |_| Status::Slow);
         let (culprits, note) = blame::culprits(&self.cases[index], &self.participants, &tallies);
-        test.notes.extend(note);
+        test.notes = Vec::from_iter(note);
+        self.add(culprits);
+        self.all[index].clone()
+    }
+
+    fn add(&mut self, culprits: Vec<Culprit>) {
         for new in culprits {
             let is_same = |known: &Culprit| (known.rank, &known.device) == (new.rank, &new.device);
             if !self.report.culprits.iter().any(is_same) {
                 self.report.culprits.push(new);
             }
         }
-        test.clone()
+    }
+
+    /// In the first process: the test to repeat on smaller groups. Damage is likeliest at its largest size.
+    pub(super) fn unexplained(&self) -> Option<(usize, Symptom)> {
+        let has_no_culprit =
+            |test: &Test| test.notes.iter().any(|note| note.code == Note::NO_CULPRIT);
+        let tests = self.all.iter().enumerate();
+        let damaged = tests.clone().filter(|(_, test)| has_no_culprit(test));
+        let largest = damaged.max_by_key(|(index, _)| self.cases[*index].bytes());
+        let mut slow = tests.filter(|(_, test)| test.status == Status::Slow);
+        let slow =
+            slow.next().and_then(|(index, test)| Some((index, Symptom::Slow(bus_rate(test)?))));
+        largest.map(|(index, _)| (index, Symptom::Damage)).or(slow)
+    }
+
+    /// Takes in what smaller groups showed of a test.
+    pub(super) fn explain(&mut self, index: usize, found: Result<Vec<Culprit>, Note>) {
+        self.all
+            .iter_mut()
+            .for_each(|test| test.notes.retain(|note| note.code != Note::NO_CULPRIT));
+        match found {
+            Ok(culprits) => self.add(culprits),
+            Err(note) => self.all[index].notes.push(note),
+        }
     }
 
     pub(super) fn set_transports(&mut self, transports: Vec<String>) {
-        if let Some(library) = &mut self.report.collective_library {
-            library.transports = transports;
-        }
+        let Report { collective_library: Some(library), system, notes, .. } = &mut self.report
+        else {
+            return;
+        };
+        library.transports = transports;
+        notes.extend(needless_sockets(library, system).map(|text| Note::new("sockets", text)));
     }
 
     /// `ending` is what stopped the run before its end.
@@ -206,11 +271,12 @@ impl Results {
         own.culprits.retain(|culprit| culprit.rank == self.process);
         let mut whole = (self.process == 0).then(|| with(&self.all));
         if let Some(Report { ranks, culprits, status, .. }) = &mut whole {
-            let of_rest = if *status == Status::Corrupt && !culprits.is_empty() {
-                Status::Pass
-            } else {
-                *status
-            };
+            let of_rest =
+                if matches!(status, Status::Corrupt | Status::Slow) && !culprits.is_empty() {
+                    Status::Pass
+                } else {
+                    *status
+                };
             ranks.iter_mut().for_each(|rank| rank.status = of_rest);
             culprits
                 .iter()

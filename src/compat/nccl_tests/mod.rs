@@ -1,5 +1,6 @@
 //! Standing in for the `*_perf` programs of nccl-tests.
 
+mod json;
 mod options;
 mod table;
 
@@ -10,10 +11,10 @@ use crate::commands::collective::Session;
 use crate::console::print;
 use crate::engine::{Length, Settings};
 use crate::error::{Error, Result};
-use crate::plan::collective::{Case, Collective, Placement, Plan, Transport};
+use crate::plan::collective::{Case, Collective, Placement, Plan};
 use crate::ranks::{RankOptions, Ranks};
 use crate::render::words;
-use crate::report::{Status, Test};
+use crate::report::{CollectiveCalls, Status, Test};
 use crate::session::{Context, Observer, Request, Sink, Size, launch};
 use crate::system::System;
 use crate::units::SizeRange;
@@ -47,15 +48,15 @@ pub(super) fn main(collective: Collective, arguments: &[String]) -> Result<Statu
     };
     let begin = || {
         options.refuse_unsupported()?;
+        let sizes = SizeRange { first: options.minbytes, last: options.maxbytes };
         let plan = Plan {
-            collectives: vec![collective],
-            transport: Transport::Nccl,
             types: options.types()?,
             reductions: options.reductions()?,
             placements: vec![Placement::OutOfPlace, Placement::InPlace],
             root: options.root,
             grouping: options.grouping()?,
-            sizes: SizeRange { first: options.minbytes, last: options.maxbytes },
+            groups_processes: true,
+            ..Plan::of(collective, sizes)
         };
         Ok((plan, options.sizes()?, variable::<f64>("NCCL_TESTS_MIN_BW")?))
     };
@@ -69,27 +70,21 @@ pub(super) fn main(collective: Collective, arguments: &[String]) -> Result<Statu
                 options: &options,
                 collective,
                 speaks: ranks.rank() == 0,
-                bus_rates: Vec::new(),
-                damaged_tests: 0,
+                least_gb_per_s: least,
+                devices: Vec::new(),
+                halves: Vec::new(),
                 printed: Ok(()),
             };
             let status = run(plan, &sizes, settings, &mut rows, ranks)?;
-            let rate = super::mean(&rows.bus_rates);
-            let is_fast_enough =
-                least.filter(|_| rows.speaks).map(|least| rate >= LEAST_SHARE * least);
+            let (rate, is_fast_enough) = (rows.mean_bus_gb_per_s(), rows.is_fast_enough());
             rows.print(&table::footer(
                 NAMES[collective as usize],
-                rows.damaged_tests,
+                rows.damaged_tests(),
                 rate,
                 is_fast_enough,
             ));
-            rows.printed.map(|()| {
-                status.worse(if is_fast_enough == Some(false) {
-                    Status::Slow
-                } else {
-                    Status::Pass
-                })
-            })
+            let speed = if is_fast_enough == Some(false) { Status::Slow } else { Status::Pass };
+            rows.printed.map(|()| status.worse(speed))
         },
     )
 }
@@ -123,16 +118,19 @@ fn run(
     let group = plan.grouping.map_or(0, |grouping| grouping.colour(ranks.rank(), 0, 0));
     let own = (ranks.rank() * count..)
         .zip(&system.gpus)
-        .map(|(rank, gpu)| table::device(rank, group, &system.host, gpu));
-    let devices = ranks.gather(&String::from_iter(own))?.unwrap_or_default().concat();
+        .map(|(rank, gpu)| table::Device::new(rank, group, &system.host, gpu));
+    rows.devices = ranks.gather(&Vec::from_iter(own))?.unwrap_or_default().concat();
+    let files =
+        [options.output_file.as_deref().map(json::unused_name), options.rccl_output_file.clone()];
+    let files = files.map(|file| file.filter(|_| rows.speaks));
+    ranks.agree(files.iter().flatten().try_for_each(|file| json::check_writable(file)))?;
     let request = Request::new(settings, Size::Given(plan.sizes));
-    let session = ranks.agree(Session::plan(plan, request, system, None, None))?;
-    rows.print(&table::preamble(
-        NAMES[collective as usize],
-        session.library_version(),
-        options,
-        &devices,
-    ));
+    let session = ranks.agree(Session::plan(plan, request, system, None))?;
+    let version = session.library_version();
+    files[0]
+        .iter()
+        .for_each(|file| rows.print(&format!("# Writing JSON output to {}\n", file.display())));
+    rows.print(&table::preamble(NAMES[collective as usize], version, options, &rows.devices));
 
     let cases = |plan: &Plan, group_size| {
         let reductions = plan
@@ -173,7 +171,26 @@ fn run(
             &format!("{} (rank {}), {}", culprit.host, culprit.rank, culprit.text),
         )
     });
-    reports.ending.map_or(Ok(report.status), Err)
+    let [of_nccl_tests, of_rccl_tests] = files;
+    of_nccl_tests
+        .map_or(Ok(()), |file| json::write(&file, &json::of_nccl_tests(rows, &report, version)))?;
+    of_rccl_tests.map_or(Ok(()), |file| {
+        json::write(&file, &json::of_rccl_tests(rows, sizes.len(), ranks))
+    })?;
+    // The run had begun, so any ending is a failure.
+    reports.ending.map_or(Ok(report.status), |error| match error {
+        Error::Unavailable(message) => Err(Error::Failed(message)),
+        other => Err(other),
+    })
+}
+
+/// One test.
+struct Half {
+    calls: CollectiveCalls,
+    /// The microseconds, algbw and busbw. A test with damage has none.
+    figures: Option<[f64; 3]>,
+    /// `None` where nccl-tests would not have checked it.
+    wrong: Option<u64>,
 }
 
 /// Prints each test as one half of a row.
@@ -181,9 +198,9 @@ struct Rows<'a> {
     options: &'a Options,
     collective: Collective,
     speaks: bool,
-    /// One for each test so far.
-    bus_rates: Vec<f64>,
-    damaged_tests: u64,
+    least_gb_per_s: Option<f64>,
+    devices: Vec<table::Device>,
+    halves: Vec<Half>,
     printed: Result<()>,
 }
 
@@ -193,25 +210,37 @@ impl Rows<'_> {
             self.printed = print(text);
         }
     }
+
+    fn damaged_tests(&self) -> usize {
+        self.halves.iter().filter(|half| half.wrong > Some(0)).count()
+    }
+
+    fn mean_bus_gb_per_s(&self) -> f64 {
+        let rates = self.halves.iter().map(|half| half.figures.map_or(0.0, |[.., bus]| bus));
+        super::mean(&Vec::from_iter(rates))
+    }
+
+    /// It is known only under `NCCL_TESTS_MIN_BW`.
+    fn is_fast_enough(&self) -> Option<bool> {
+        let least = self.least_gb_per_s.filter(|_| self.speaks)?;
+        Some(self.mean_bus_gb_per_s() >= LEAST_SHARE * least)
+    }
 }
 
 impl Observer for Rows<'_> {
     fn test_finished(&mut self, test: &Test) {
-        let Some(calls) = test.collective.as_ref().filter(|_| self.speaks) else { return };
+        let Some(calls) = test.collective.clone().filter(|_| self.speaks) else { return };
         let figures = table::seconds(test, self.options.average).map(|seconds| {
             let rate = calls.bytes as f64 / seconds / 1e9;
             [1e6 * seconds, rate, rate * self.collective.bus_factor(calls.group_size)]
         });
-        let (wrong, is_second): (u64, _) = (
-            test.transfers.iter().map(|one| one.corrupt_iterations).sum(),
-            self.bus_rates.len() % 2 == 1,
-        );
+        let wrong: u64 = test.transfers.iter().map(|one| one.corrupt_iterations).sum();
+        let is_second = self.halves.len() % 2 == 1;
         let is_shown = wrong > 0 || self.options.check > 0 && calls.in_place == is_second;
-        let half = table::half(figures, is_shown.then_some(wrong));
-        let start = table::row_start(calls, self.collective == Collective::SendReceive);
-        self.print(&if is_second { half + "\n" } else { start + &half });
-        self.bus_rates.push(figures.map_or(0.0, |[.., bus]| bus));
-        self.damaged_tests += u64::from(wrong > 0);
+        let wrong = is_shown.then_some(wrong);
+        let half = table::half(figures, wrong);
+        self.print(&if is_second { half + "\n" } else { table::row_start(&calls) + &half });
+        self.halves.push(Half { calls, figures, wrong });
         words::trouble(test).iter().for_each(|line| crate::console::tell(line));
     }
 

@@ -1,5 +1,6 @@
 //! The flags and the variables of nccl-tests.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum, value_parser};
@@ -38,7 +39,6 @@ only_at_default! {
     'z' blocking = "0",
     'G' cudagraph = "0",
     'R' local_register = "0",
-    'J' output_file = "",
     'I' per_iter_timing = "0",
     'K' per_iter_skip = "0",
     'C' report_cputime = "0",
@@ -103,6 +103,16 @@ pub(super) struct Options {
     /// Has no effect
     #[arg(short = 'p', long, default_value_t = 0)]
     pub parallel_init: u32,
+    /// Write the JSON of nccl-tests to this file. One that exists is kept, and the new one is numbered
+    #[arg(short = 'J', long)]
+    pub output_file: Option<PathBuf>,
+    /// The format of rccl-tests' file
+    #[arg(short = 'Z', long, value_parser = ["json"], requires = "rccl_output_file")]
+    rccl_output_format: Option<String>,
+    // ROCm's cvs looks for the whole flag in the binary.
+    /// Write the format of -Z to this file (--rccl_output_file)
+    #[arg(short = 'X', long, requires = "rccl_output_format")]
+    pub rccl_output_file: Option<PathBuf>,
     #[command(flatten)]
     rest: OnlyAtDefault,
 }
@@ -181,7 +191,6 @@ impl Options {
         }
     }
 
-    /// Its rule takes the number of a process, which is that of a rank only if each has one GPU.
     pub(super) fn grouping(&self) -> Result<Option<Grouping>> {
         let mask = variable::<String>("NCCL_TESTS_SPLIT_MASK")?
             .map(|mask| format!("and 0x{}", mask.trim_start_matches("0x")));
@@ -193,15 +202,12 @@ impl Options {
             .iter()
             .find(|(sign, _)| *sign == operator.trim())
             .map_or(operator.trim(), |(_, word)| word);
-        match format!("{operator}:{number}").parse() {
-            Ok(_) if self.nthreads * self.ngpus > 1 => Err(Error::input(
-                "NCCL_TESTS_SPLIT is supported only with one GPU for each process",
-            )),
-            Ok(grouping) => Ok(Some(grouping)),
-            Err(_) => Err(Error::input(format!(
+        let grouping = format!("{operator}:{number}").parse().map_err(|_| {
+            Error::input(format!(
                 "NCCL_TESTS_SPLIT cannot be {}; give AND, OR, MOD or DIV, and a number",
                 quoted(&rule)
-            ))),
-        }
+            ))
+        });
+        grouping.map(Some)
     }
 }

@@ -1,9 +1,11 @@
 //! The text of nccl-tests 2.19.
 
 use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
 
 use super::options::{OPERATIONS, Options, TYPES};
 use crate::integrity::operands::{ElementType, Reduction};
+use crate::plan::collective::Collective;
 use crate::report::{CollectiveCalls, Test};
 use crate::system::Gpu;
 
@@ -11,8 +13,9 @@ pub(super) fn preamble(
     name: &str,
     library_version: i32,
     options: &Options,
-    devices: &str,
+    devices: &[Device],
 ) -> String {
+    let devices = String::from_iter(devices.iter().map(Device::line));
     let Options { nthreads, ngpus, minbytes, maxbytes, warmup_iters, iters, check, .. } = options;
     let step = if options.stepfactor > 1 {
         format!("{}(factor)", options.stepfactor)
@@ -38,24 +41,47 @@ pub(super) fn preamble(
     )
 }
 
-pub(super) fn device(rank: u32, group: u32, host: &str, gpu: &Gpu) -> String {
-    let (process, host, ordinal) =
-        (std::process::id(), host.split('.').next().unwrap_or(host), gpu.ordinal);
-    let address = gpu.pci_address.split('.').next().unwrap_or_default();
-    format!(
-        "#  Rank {rank:2} Group {group:2} Pid {process:6} on {host:>10} device {ordinal:2} [{address}] {}\n",
-        gpu.name
-    )
+/// A rank, with the names of nccl-tests' JSON.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Device {
+    rank: u32,
+    group: u32,
+    pid: u32,
+    hostname: String,
+    device: u32,
+    device_hex: String,
+    device_info: String,
 }
 
-/// What comes before the two halves of a row.
-pub(super) fn row_start(calls: &CollectiveCalls, shows_sum: bool) -> String {
+impl Device {
+    pub(super) fn new(rank: u32, group: u32, host: &str, gpu: &Gpu) -> Self {
+        let [hostname, device_hex] =
+            [host, &gpu.pci_address].map(|name| name.split('.').next().unwrap_or_default().into());
+        let (pid, device_info) = (std::process::id(), gpu.name.clone());
+        Self { rank, group, pid, hostname, device: gpu.ordinal, device_hex, device_info }
+    }
+
+    fn line(&self) -> String {
+        let Self { rank, group, pid, hostname, device, device_hex, device_info } = self;
+        format!(
+            "#  Rank {rank:2} Group {group:2} Pid {pid:6} on {hostname:>10} device {device:2} [{device_hex}] {device_info}\n"
+        )
+    }
+}
+
+/// The names of a test's type and of its operation.
+pub(super) fn names(calls: &CollectiveCalls) -> [&'static str; 2] {
     let element =
         ElementType::from_str(&calls.element_type, false).map_or("", |one| TYPES[one as usize]);
     let reduction = calls.op.as_ref().and_then(|name| Reduction::from_str(name, false).ok());
-    let operation = reduction
-        .or(shows_sum.then_some(Reduction::Sum))
-        .map_or("none", |one| OPERATIONS[one as usize]);
+    let shows_sum = Collective::from_str(&calls.name, false) == Ok(Collective::SendReceive);
+    let operation = reduction.or(shows_sum.then_some(Reduction::Sum));
+    [element, operation.map_or("none", |one| OPERATIONS[one as usize])]
+}
+
+/// What comes before the two halves of a row.
+pub(super) fn row_start(calls: &CollectiveCalls) -> String {
+    let [element, operation] = names(calls);
     format!(
         "{:12}  {:12}  {element:>8}  {operation:>6}  {:6}",
         calls.bytes,
@@ -92,7 +118,7 @@ pub(super) fn half(figures: Option<[f64; 3]>, wrong: Option<u64>) -> String {
 /// `is_fast_enough` is known only under `NCCL_TESTS_MIN_BW`.
 pub(super) fn footer(
     name: &str,
-    damaged_tests: u64,
+    damaged_tests: usize,
     bus_gb_per_s: f64,
     is_fast_enough: Option<bool>,
 ) -> String {

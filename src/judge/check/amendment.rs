@@ -6,8 +6,8 @@ use super::verdict::{add_path, apply_strictness};
 use super::waivers;
 use crate::plan::check::Criteria;
 use crate::report::{
-    CheckedPath, Culprit, FabricTest, Finding, Note, PathKind, PathVerdict, Report, Status,
-    Untested,
+    CheckedPath, CollectiveLibrary, Culprit, FabricTest, Finding, Note, PathKind, PathVerdict,
+    Report, Status, Untested,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -21,6 +21,7 @@ pub(crate) struct Amendment {
     pub notes: Vec<Note>,
     pub fabric: Vec<FabricTest>,
     pub checked_bytes: u64,
+    pub collective_library: Option<CollectiveLibrary>,
 }
 
 impl Amendment {
@@ -42,13 +43,16 @@ impl Amendment {
             add_path(check, path);
         }
         let counts = |path: &CheckedPath| {
-            path.kind == PathKind::Fabric && path.status() != Status::Pass && path.attempts > 0
+            matches!(path.kind, PathKind::Fabric | PathKind::Collective)
+                && path.status() != Status::Pass
+                && path.attempts > 0
         };
         let is_at_fault = check.paths[known..].iter().any(counts);
         check.untested.extend(self.untested);
         check.checked_bytes = check.checked_bytes.saturating_add(self.checked_bytes);
         check.fabric.extend(self.fabric);
         report.notes.extend(self.notes);
+        report.collective_library = self.collective_library.or(report.collective_library.take());
         for (mut finding, culprits) in self.findings {
             finding.waived = criteria.waives(&finding.rule);
             if finding.fails() {

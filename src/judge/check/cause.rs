@@ -56,7 +56,11 @@ impl Evidence<'_> {
     fn competition(&self, kind: PathKind, is_gpu_shared: bool, test: &Test) -> Option<String> {
         let uses_host = !matches!(
             kind,
-            PathKind::GpuMemory | PathKind::MemoryTest | PathKind::GpuToGpu | PathKind::AllToAll
+            PathKind::GpuMemory
+                | PathKind::MemoryTest
+                | PathKind::GpuToGpu
+                | PathKind::AllToAll
+                | PathKind::Collective
         );
         if is_gpu_shared {
             return Some("another process is using the GPU".into());
@@ -132,10 +136,12 @@ pub(crate) fn rules_behind(
         (PathVerdict::Error, _) => &[OF_DAMAGE, OF_PEERS, OF_NIC],
         (_, PathKind::HostMemory | PathKind::HostToHost) => &[&["memory-balance"]],
         (_, PathKind::GpuMemory | PathKind::MemoryTest) => &[OF_CARD],
-        (_, PathKind::GpuToGpu | PathKind::AllToAll) if path.crosses_pcie => {
+        (_, PathKind::GpuToGpu | PathKind::AllToAll | PathKind::Collective)
+            if path.crosses_pcie =>
+        {
             &[OF_PCIE, OF_ROUTING, OF_PEERS]
         }
-        (_, PathKind::GpuToGpu | PathKind::AllToAll) => &[OF_PEERS, OF_CARD],
+        (_, PathKind::GpuToGpu | PathKind::AllToAll | PathKind::Collective) => &[OF_PEERS, OF_CARD],
         (_, PathKind::Nic) => &[OF_NIC, OF_PCIE, OF_ROUTING],
         (_, PathKind::GpuNic) => &[OF_NIC, OF_PCIE, OF_ROUTING, &["gpu-rdma"]],
         (_, PathKind::Messages | PathKind::Fabric | PathKind::Gpu | PathKind::AllAtOnce) => &[],

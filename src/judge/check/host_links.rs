@@ -86,10 +86,10 @@ pub(super) fn judge(outcome: &mut Outcome, solo: &SoloRates, system: &System) {
         outcome.note = text.map(|text| Note::new("shared-uplink", text));
         return;
     }
-    outcome.slow_gpus = behind.iter().flat_map(|group| group.gpus.clone()).collect();
+    outcome.bad_gpus = behind.iter().flat_map(|group| group.gpus.clone()).collect();
     // A hypervisor hides switches, and memory on another socket is a bottleneck by design.
     let is_known = system.survey.as_ref().is_some_and(|survey| !survey.platform.virtual_machine)
-        && outcome.slow_gpus.iter().all(|&gpu| marks::has_local_memory(system, gpu));
+        && outcome.bad_gpus.iter().all(|&gpu| marks::has_local_memory(system, gpu));
     let verdict = if is_known { PathVerdict::Slow } else { PathVerdict::Marginal };
     outcome.path.verdict = outcome.path.verdict.max(verdict);
     outcome.path.cause = loss(&behind).map(|loss| format!("{loss}, and the others do not"));

@@ -85,7 +85,8 @@ pub(crate) fn apply_to(path: &mut Path, system: &System, profile: &Profile) {
                 listing.pass_gb_per_s = listing.pass_gb_per_s.map(|mark| mark.min(pass * gb_per_s));
             }
         }
-        Subject::Other => {}
+        // A collective gets its marks from the links, once they are measured.
+        Subject::Gpus(_) | Subject::Other => {}
     }
     let is_whole = |&gpu: &u32| !is_partition(system, &system.gpus[gpu as usize]);
     let applies = !profile.is_built_in || path.gpus().iter().all(is_whole);
@@ -135,7 +136,7 @@ pub(super) fn set(path: &mut CheckedPath, limit: Option<Limit>, marks: Option<Ma
     path.limit = limit;
 }
 
-fn is_partition(system: &System, gpu: &Gpu) -> bool {
+pub(crate) fn is_partition(system: &System, gpu: &Gpu) -> bool {
     system.survey.as_ref().is_some_and(|survey| survey.is_partition(system, gpu))
 }
 

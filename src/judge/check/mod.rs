@@ -2,6 +2,7 @@
 
 pub(crate) mod amendment;
 pub(crate) mod cause;
+pub(crate) mod collective;
 pub(crate) mod coverage;
 pub(crate) mod history;
 mod host_links;
@@ -32,8 +33,8 @@ pub(crate) struct Outcome {
     pub planned: Arc<Path>,
     pub path: CheckedPath,
     pub test: Option<Test>,
-    /// The GPUs that make a path of several slow, where that is known.
-    pub slow_gpus: Vec<u32>,
+    /// The GPUs that make a path of several bad, where that is known.
+    pub bad_gpus: Vec<u32>,
     /// What it shows of the node without being a fault.
     pub note: Option<Note>,
 }
@@ -42,14 +43,14 @@ impl Outcome {
     pub(crate) fn unmeasured(planned: Path) -> Self {
         let (path, test) =
             (planned.listing.clone(), planned.test.as_ref().map(|test| test.listing()));
-        Self { planned: Arc::new(planned), path, test, slow_gpus: Vec::new(), note: None }
+        Self { planned: Arc::new(planned), path, test, bad_gpus: Vec::new(), note: None }
     }
 
     /// Whether it should be measured again before it counts.
     pub(crate) fn is_doubtful(&self) -> bool {
-        // A memory test has confirmed its slow regions by itself.
+        // These have confirmed their verdicts by themselves.
         matches!(self.path.verdict, PathVerdict::Slow | PathVerdict::Marginal)
-            && self.path.kind != PathKind::MemoryTest
+            && !matches!(self.path.kind, PathKind::MemoryTest | PathKind::Collective)
     }
 
     /// The best attempt counts, but damage or an error is never measured away.
@@ -85,6 +86,7 @@ fn rate(kind: PathKind, test: &Test) -> Option<f64> {
         (PathKind::HostMemory | PathKind::GpuMemory | PathKind::MemoryTest, [copy]) => {
             copy.traffic_gb_per_s
         }
+        (PathKind::Collective, _) => test.collective.as_ref()?.bus_gb_per_s,
         (_, [transfer]) => transfer.gb_per_s,
         _ => test.aggregate_gb_per_s,
     }

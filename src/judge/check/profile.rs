@@ -9,8 +9,13 @@ use crate::report::{CheckedPath, PathKind, Report, Status};
 pub(crate) const SHARE_OF_SLOWEST: f64 = 0.9;
 
 /// These get no floor, since their rates depend on how the check was run.
-const VARYING_KINDS: [PathKind; 4] =
-    [PathKind::Messages, PathKind::Fabric, PathKind::MemoryTest, PathKind::AllAtOnce];
+const VARYING_KINDS: [PathKind; 5] = [
+    PathKind::Messages,
+    PathKind::Fabric,
+    PathKind::Collective,
+    PathKind::MemoryTest,
+    PathKind::AllAtOnce,
+];
 
 /// Takes one more report into a profile.
 pub(crate) fn learn(profile: &mut Profile, report: &Report) -> Result<()> {

@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::amendment::Amendment;
-use super::like_nodes;
 use super::verdict::{add_path, apply_strictness};
+use super::{like_nodes, waivers};
 use crate::error::{Error, Result};
 use crate::plan::check::Criteria;
+use crate::plan::check::gpus::ACROSS_NODES;
 use crate::plan::fabric::Inventory;
 use crate::report::{
-    Check, CheckedNode, CheckedPath, Command, Culprit, PathKind, PathVerdict, Rank, Report, Status,
-    Untested,
+    Check, CheckedNode, CheckedPath, Command, Culprit, PathKind, PathVerdict, Rank, Report, Scope,
+    Status, Untested,
 };
 
 /// Beyond this many nodes, drafts leave out the paths that passed.
@@ -115,12 +116,17 @@ impl Roster {
         }
         let mut statuses: Vec<_> = self.ranks.iter().map(|rank| rank.status).collect();
         for mut path in self.shared.paths {
+            path.waived = path.verdict != PathVerdict::Corrupt && waivers::covers(criteria, &path);
             apply_strictness(&mut path, criteria);
             statuses.push(path.status());
             add_path(check, path);
         }
         let is_waived = |one: &Culprit| {
-            one.status != Status::Corrupt && criteria.waives(&PathKind::Fabric.name())
+            let names = match one.scope {
+                Some(Scope::Nccl) => vec![PathKind::Collective.name(), ACROSS_NODES.into()],
+                _ => vec![PathKind::Fabric.name()],
+            };
+            one.status != Status::Corrupt && names.iter().any(|name| criteria.waives(name))
         };
         let shared = self.shared.culprits.into_iter().filter(|one| !is_waived(one));
         Culprit::merge(
@@ -195,8 +201,7 @@ impl SavedNodes {
 
     pub(crate) fn into_report(mut self) -> Option<Report> {
         let first = self.first?;
-        let waive =
-            first.options.get("waive").map(|list| super::waivers::split(list)).unwrap_or_default();
+        let waive = first.options.get("waive").map(|list| waivers::split(list)).unwrap_or_default();
         let criteria = Criteria { waive, ..Criteria::default() };
         for (rank, mut finding, culprits) in
             like_nodes::findings(&Vec::from_iter(&self.inventories), !self.is_lenient)

@@ -1,16 +1,18 @@
 //! The names of what stays in the report, but out of its status.
 
 use super::coverage::GPU_RUNTIME;
-use super::{inventory, like_nodes};
+use super::{collective, inventory, like_nodes};
 use crate::error::{Error, Result};
 use crate::judge::doctor::RULES;
-use crate::plan::check::gpus::{ALL_TO_ALL, ALL_TO_HOST, HOST_TO_ALL};
+use crate::plan::check::gpus::{ACROSS_NODES, ALL_TO_ALL, ALL_TO_HOST, HOST_TO_ALL, WITHIN_NODE};
 use crate::plan::check::{Criteria, Path, parse_kind};
 use crate::report::{CheckedPath, Note, PathKind};
 use crate::text::quoted;
 
 /// The names of paths that hold no device's number.
-const FIXED_NAMES: [&str; 10] = [
+const FIXED_NAMES: [&str; 12] = [
+    WITHIN_NODE,
+    ACROSS_NODES,
     ALL_TO_ALL,
     HOST_TO_ALL,
     ALL_TO_HOST,
@@ -46,7 +48,11 @@ pub(crate) fn covers(criteria: &Criteria, path: &CheckedPath) -> bool {
 pub(crate) fn apply(paths: &mut [Path], criteria: &Criteria) -> Result<Vec<Note>> {
     let mut notes = Vec::new();
     for waiver in criteria.waivers() {
-        let rules = RULES.iter().map(|rule| rule.name).chain([inventory::RULE, like_nodes::RULE]);
+        let rules = RULES.iter().map(|rule| rule.name).chain([
+            inventory::RULE,
+            like_nodes::RULE,
+            collective::RULE,
+        ]);
         let mut known =
             rules.chain(FIXED_NAMES).chain(paths.iter().map(|path| &*path.listing.name));
         // A NIC's paths in the fabric are named after it.

@@ -60,6 +60,8 @@ pub(super) fn figures<'a>(
             {
                 return None;
             }
+            // Its rate depends on the other nodes, or on the host's latency.
+            _ if path.kind == PathKind::Collective && path.siblings.is_empty() => return None,
             _ => Ok(Speed {
                 value: path.gb_per_s.filter(is_speed)?,
                 is_latency: false,

@@ -67,8 +67,9 @@ impl Graph<'_, '_> {
         for device in edge.devices().take(1) {
             parts.push((0, device.clone()));
             let bridges = device.bridges(self.system).into_iter();
-            let bridges =
-                bridges.filter(|_| edge.family != Family::GpuMemory).map(|part| (part, 2));
+            let bridges = bridges
+                .filter(|_| !matches!(edge.family, Family::GpuMemory | Family::Collective))
+                .map(|part| (part, 2));
             let nodes = edge.ends.iter().filter(|end| *end != device).cloned();
             let nodes = nodes.filter(|_| self.system.numa_nodes.len() > 1).map(|part| (part, MANY));
             let shared = bridges.chain(nodes).chain([(Part::Host, MANY)]);

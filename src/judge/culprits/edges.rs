@@ -20,11 +20,12 @@ pub(super) enum Family {
     NodeLink,
     Nic,
     GpuNic,
+    Collective,
 }
 
 impl Family {
     /// Each comes before those that its faults may explain.
-    pub(super) const ALL: [Self; 7] = [
+    pub(super) const ALL: [Self; 8] = [
         Self::GpuMemory,
         Self::HostMemory,
         Self::HostLink,
@@ -32,6 +33,7 @@ impl Family {
         Self::NodeLink,
         Self::Nic,
         Self::GpuNic,
+        Self::Collective,
     ];
 }
 
@@ -84,12 +86,15 @@ pub(super) fn of<'a>(outcome: &'a Outcome, system: &System) -> Vec<Edge<'a>> {
         &Subject::Gpu(index) => vec![host_link(index, kind == PathKind::GpuToHost)],
         Subject::HostLinks { gpus, to_host } => {
             let is_bad =
-                |&(at, gpu): &(usize, &u32)| is_damaged(at) || outcome.slow_gpus.contains(gpu);
+                |&(at, gpu): &(usize, &u32)| is_damaged(at) || outcome.bad_gpus.contains(gpu);
             gpus.iter()
                 .enumerate()
                 .filter(is_bad)
                 .map(|(_, &gpu)| host_link(gpu, *to_host))
                 .collect()
+        }
+        Subject::Gpus(_) => {
+            outcome.bad_gpus.iter().flat_map(|&bad| within(Family::Collective, gpu(bad))).collect()
         }
         Subject::GpuPairs(pairs) => {
             let known = pairs.iter().enumerate();

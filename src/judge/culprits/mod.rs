@@ -131,6 +131,10 @@ impl<'a> Suspects<'a> {
         let is_related = |edge: &Edge| match outcome.path.kind {
             PathKind::AllToAll => matches!(edge.family, Family::Peer | Family::GpuMemory),
             PathKind::HostLinks => edge.family != Family::Peer,
+            PathKind::Collective => {
+                outcome.path.verdict == PathVerdict::Slow
+                    && matches!(edge.family, Family::Peer | Family::GpuMemory | Family::HostLink)
+            }
             _ => false,
         };
         self.all.iter().any(|suspect| {

@@ -171,6 +171,7 @@ fn place(part: &Part, edges: &[&Edge], system: &System) -> String {
         (Family::Peer, _) => format!(" between {}", others("GPUs")),
         (Family::NodeLink, Part::Node(_)) => format!(" {way} {}", others("NUMA nodes")),
         (Family::NodeLink, _) => format!(" between {}", others("NUMA nodes")),
+        (Family::Collective, _) => " in a collective".into(),
         (Family::GpuNic, _) => " in RDMA from GPU memory".into(),
         (Family::Nic, Part::Nic(_)) => " in RDMA".into(),
         (Family::Nic, _) => format!(" in RDMA through {}", others("NICs")),

@@ -28,6 +28,10 @@ pub(crate) struct Criteria {
     pub is_multi_rank: bool,
     /// Whether they are on other hosts, or are to be tested as if they were.
     pub has_fabric: bool,
+    /// Whether several of those ranks have GPUs for a collective.
+    pub has_gpu_nodes: bool,
+    /// The NCCL or RCCL to load, if it was given.
+    pub nccl_lib: Option<std::path::PathBuf>,
     /// What carries the fabric test, if it was given.
     pub transports: Vec<Transport>,
 }
@@ -61,6 +65,7 @@ impl Criteria {
             ("skip", kinds(&self.skip)),
             ("waive", list(self.waive.clone())),
             ("transport", list(self.transports.iter().map(|one| one.name()).collect())),
+            ("nccl-lib", self.nccl_lib.as_ref().map(|path| path.display().to_string())),
             ("profile", self.profile_name.clone()),
             ("expect-gpus", self.expected_gpus.map(|count| count.to_string())),
             ("duration", self.burn_in.map(time_option)),
@@ -73,6 +78,7 @@ impl Criteria {
     pub(crate) fn is_between_ranks(&self, kind: PathKind) -> bool {
         kind == PathKind::Messages && self.is_multi_rank
             || kind == PathKind::Fabric && self.has_fabric
+            || kind == PathKind::Collective && self.has_gpu_nodes
     }
 
     /// Whether such paths are to be measured.
@@ -113,6 +119,11 @@ impl Criteria {
     pub(crate) fn named_kinds(&self) -> impl Iterator<Item = PathKind> {
         let only = if self.only.is_empty() { &self.profile.only } else { &self.only };
         only.iter().copied().filter(|&kind| self.leaves_out(kind).is_none())
+    }
+
+    /// Whether a path of this kind must be there to measure.
+    pub(crate) fn demands(&self, kind: PathKind) -> bool {
+        self.named_kinds().any(|named| named == kind) || self.profile.floors.contains_key(&kind)
     }
 
     pub(crate) fn waivers(&self) -> impl Iterator<Item = &str> {

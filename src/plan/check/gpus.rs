@@ -8,6 +8,8 @@ use crate::system::{Gpu, System, Vendor};
 /// A GPU's memory is measured at a multiple of the links' size, to get well past its caches.
 const MEMORY_SIZES: u64 = 4;
 pub(crate) const ALL_TO_ALL: &str = "all to all";
+pub(crate) const WITHIN_NODE: &str = "collective within the node";
+pub(crate) const ACROSS_NODES: &str = "collective across nodes";
 pub(crate) const HOST_TO_ALL: &str = "host to all GPUs";
 pub(crate) const ALL_TO_HOST: &str = "all GPUs to host";
 
@@ -38,7 +40,12 @@ pub(super) fn paths(system: &System, bytes: u64) -> Vec<Path> {
         }
     }
     paths.extend(all_host_links(system, &linked, bytes).into_iter().filter(|_| linked.len() > 1));
-    [paths, between(system, &linked, bytes), skipped].concat()
+    paths.extend(between(system, &linked, bytes));
+    // Its test has no transfers, since collectives have an engine of their own.
+    let collective =
+        |gpus| Path::new(PathKind::Collective, WITHIN_NODE.into(), Subject::Gpus(gpus), Vec::new());
+    paths.extend((linked.len() > 1).then(|| collective(linked)));
+    [paths, skipped].concat()
 }
 
 fn memory(gpu: u32) -> Location {

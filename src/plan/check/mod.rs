@@ -42,6 +42,8 @@ pub(crate) enum Subject {
         gpus: Vec<u32>,
         to_host: bool,
     },
+    /// The ranks of a collective.
+    Gpus(Vec<u32>),
     /// The sender and the receiver of each transfer.
     GpuPairs(Vec<[u32; 2]>),
     Nic(u32),
@@ -83,7 +85,7 @@ impl Path {
     pub(crate) fn gpus(&self) -> &[u32] {
         match &self.subject {
             Subject::Gpu(gpu) | Subject::GpuNic { gpu, .. } => std::slice::from_ref(gpu),
-            Subject::HostLinks { gpus, .. } => gpus,
+            Subject::HostLinks { gpus, .. } | Subject::Gpus(gpus) => gpus,
             Subject::GpuPairs(pairs) => pairs.as_flattened(),
             _ => &[],
         }

@@ -167,13 +167,7 @@ impl Group {
                 Collective::AllToAll => {
                     (self.all_to_all)(send, count, kind, receive, count, kind, group)
                 }
-                Collective::Broadcast => {
-                    // MPI's has one buffer.
-                    if rank == case.root && !case.is_in_place {
-                        receive.copy_from_nonoverlapping(send, bytes as usize);
-                    }
-                    (self.broadcast)(receive, count, kind, root, group)
-                }
+                Collective::Broadcast => (self.broadcast)(receive, count, kind, root, group),
                 Collective::Reduce => {
                     let result = if rank == case.root { receive } else { std::ptr::null_mut() };
                     (self.reduce)(from, result, count, kind, operation, root, group)

@@ -99,9 +99,8 @@ pub(super) fn address_of(library: &dl::Library, name: &str) -> Option<usize> {
 
 fn open(path: &Path, flags: c_int) -> Result<dl::Library, String> {
     // SAFETY: loading runs the library's initialisers, which is what the user asked for.
-    unsafe { dl::Library::open(Some(path), RTLD_NOW | flags) }.map_err(|error| {
-        std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string)
-    })
+    unsafe { dl::Library::open(Some(path), RTLD_NOW | flags) }
+        .map_err(|error| crate::os::shared_library::loader_message(&error))
 }
 
 /// With GPU support switched on, Cray's MPICH aborts unless its transport library is in the process.

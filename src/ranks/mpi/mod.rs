@@ -54,6 +54,16 @@ pub(crate) struct Mpi {
 }
 
 impl Mpi {
+    pub(crate) fn check_takes_gpu_memory(&self, vendor: crate::system::Vendor) -> Result<()> {
+        self.library.takes_gpu_memory(vendor).then_some(()).ok_or_else(|| {
+            Error::input(format!(
+                "{} does not say that it is GPU-aware, and would crash on a GPU's memory; name one \
+                 that is with --mpi-lib",
+                self.description.path
+            ))
+        })
+    }
+
     /// `None` if Slurm started the ranks and the library sees each as a job of its own. Starting may
     /// take `start_time`.
     pub(super) fn start(

@@ -1,5 +1,5 @@
 //! `MPI_Allreduce` and `ncclAllReduce` of 32-bit integers, of which `FAULTY_MPI=KIND:RANK:N` strikes
-//! the Nth on that rank. With `FAULTY_MPI_NCCL` naming the real NCCL, this can be loaded in its place.
+//! the Nth on that rank, and `spoil` every one. With `FAULTY_MPI_NCCL` naming the real NCCL, this can be loaded in its place.
 
 use std::ffi::{CString, c_int, c_void};
 use std::sync::atomic::AtomicU64;
@@ -21,8 +21,8 @@ unsafe fn strike(
         .iter()
         .find_map(|name| std::env::var(name).ok());
     let is_everywhere = FAULT.kind == "flip-everywhere";
-    let kind = FAULT
-        .strikes(if is_everywhere { FAULT.sender } else { rank.unwrap().parse().unwrap() }, &CALLS);
+    let rank = if is_everywhere { FAULT.sender } else { rank.unwrap().parse().unwrap() };
+    let kind = FAULT.strikes(rank, &CALLS);
     let mut previous = PREVIOUS.lock().unwrap();
     // SAFETY: the caller vouches for the buffers, and every vector has their length.
     unsafe {
@@ -41,6 +41,7 @@ unsafe fn strike(
                 cuda::store(input, &Vec::from_iter(words.flat_map(u32::to_le_bytes)));
             }
             Some("repeat") => cuda::store(input, &previous[0]),
+            _ if FAULT.kind == "spoil" && rank == FAULT.sender => cuda::store(input, &[!given[0]]),
             _ => {}
         }
         let code = reduce();
@@ -75,8 +76,13 @@ pub unsafe extern "C" fn MPI_Allreduce(
     unsafe {
         let real: unsafe extern "C" fn(*mut u8, *mut u8, c_int, Word, Word, Word) -> c_int =
             function(libc::RTLD_DEFAULT, c"PMPI_Allreduce");
-        strike(input, output, 4 * count as usize, || {
-            real(input, output, count, datatype, operation, communicator)
+        let bytes = 4 * count as usize;
+        strike(input, output, bytes, || {
+            let [mut from, mut to] = [input, output].map(|buffer| cuda::load(buffer, bytes));
+            let code =
+                real(from.as_mut_ptr(), to.as_mut_ptr(), count, datatype, operation, communicator);
+            cuda::store(output, &to);
+            code
         })
     }
 }

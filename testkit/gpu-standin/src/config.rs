@@ -62,6 +62,7 @@ pub struct Config {
     /// How many others a GPU can have access to at a time.
     pub most_peers: Option<usize>,
     pub hang: Option<Hang>,
+    pub nccl: Option<NcclTrouble>,
     /// A function of the driver that never returns, as on a wedged GPU.
     pub stuck_call: Option<String>,
     /// The code that starting the driver fails with.
@@ -161,6 +162,27 @@ pub enum CellFault {
     Uncorrectable,
 }
 
+/// What NCCL does wrong for the rank on one GPU.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NcclTrouble {
+    pub gpu: usize,
+    pub fault: NcclFault,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NcclFault {
+    /// Initialising it gives a system error.
+    CannotStart,
+    /// It sends nothing, and its asynchronous error is a remote error.
+    FailsLater,
+    /// It inverts a bit of its input, for itself and all others alike.
+    SpoilsInput,
+    /// Each of its calls takes a tenth of a second of real time.
+    Dawdles,
+}
+
 /// Kernels whose names start with `kernel` never return on this GPU.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -214,6 +236,7 @@ impl Default for Config {
             bad_cells: Vec::new(),
             most_peers: None,
             hang: None,
+            nccl: None,
             stuck_call: None,
             init_error: None,
         }
@@ -238,6 +261,10 @@ impl Config {
             return Err("GPU_STANDIN: a link names a GPU that is not there".into());
         }
         Ok(config)
+    }
+
+    pub fn nccl_fault(&self, gpu: usize) -> Option<NcclFault> {
+        self.nccl.as_ref().filter(|trouble| trouble.gpu == gpu).map(|trouble| trouble.fault)
     }
 
     /// The last that `links` says of a path's property.

@@ -27,6 +27,13 @@ fn device_of(context: usize) -> i32 {
 }
 
 export! { machine;
+    // A GPU-aware MPI stages through these. They take no time, and wait for no stream.
+    cuMemcpyHtoD_v2 | cuMemcpyDtoH_v2 (to: u64, from: u64, bytes: u64) {
+        let span = |address| machine.memory.span_or_pageable(machine.current()?, address, bytes);
+        span(to)?.copy_from(span(from)?);
+        Ok(())
+    }
+    cuCtxSynchronize () { machine.current().map(drop) }
     cuDeviceGetAttribute (out: Out<i32>, attribute: i32, device: i32) {
         let device = machine.device(device)?;
         let capability: i32 = device.architecture.trim_start_matches("sm_").parse().unwrap_or(0);

@@ -4,6 +4,7 @@ mod common;
 mod cuda;
 mod hip;
 mod nccl;
+mod nccl_messages;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

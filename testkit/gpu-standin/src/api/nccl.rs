@@ -1,20 +1,22 @@
-//! NCCL and RCCL, for ranks in one thread, by the rules of NCCL's manual: a rank is on the GPU that
-//! is current when it is initialised, and the calls of several ranks must be made in one group.
+//! NCCL and RCCL, by the rules of NCCL's manual: a rank is on the GPU that
+//! is current when it is initialised, and one thread makes the calls of several ranks in one group.
 //!
-//! Every collective is made of messages between ranks. A faulty link damages what is received over
+//! Every collective is made of messages between ranks, which go to another process as files. A faulty link damages what is received over
 //! it, and a hang of the kernel `nccl` keeps a GPU from sending until its communicator is aborted.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::ffi::{c_char, c_int};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::config::{Fault, Place};
+use super::nccl_messages::{Messages, Route};
+use crate::config::{Fault, NcclFault, Place};
 use crate::failure::{Code, Result, require};
 use crate::machine::Machine;
 use crate::schedule::Action;
 use crate::work::{Context, FLIPPED_BIT, Step};
 
+const SYSTEM_ERROR: c_int = 2;
 const INVALID_USAGE: c_int = 5;
+const REMOTE_ERROR: c_int = 6;
 const FLOAT: c_int = 7;
 /// By `ncclDataType_t`.
 const WIDTHS: [usize; 10] = [1, 1, 4, 4, 8, 8, 2, 4, 8, 2];
@@ -24,11 +26,12 @@ struct UniqueId([u8; 128]);
 
 #[derive(Clone, Copy)]
 struct Communicator {
-    id: u8,
+    id: u64,
     rank: usize,
     ranks: usize,
     gpu: usize,
     is_aborted: bool,
+    has_failed: bool,
 }
 
 /// What a rank sends and receives in one call, as peers and addresses.
@@ -42,17 +45,24 @@ struct Call {
     sums: Option<c_int>,
 }
 
-/// The GPU that sent it, and its bytes.
-type Message = (usize, Vec<u8>);
-
 struct State {
-    ids: u8,
+    ids: u32,
     /// A handle is one more than its index.
     communicators: Vec<Communicator>,
     depth: usize,
     calls: Vec<Call>,
-    /// By id, sender and receiver.
-    messages: BTreeMap<(u8, usize, usize), VecDeque<Message>>,
+    messages: Messages,
+}
+
+impl State {
+    fn of_group(&self, id: u64) -> impl Iterator<Item = &Communicator> + Clone {
+        self.communicators.iter().filter(move |one| one.id == id)
+    }
+
+    fn route(&self, id: u64, from: usize, to: usize) -> Route {
+        let is_here = |rank| self.of_group(id).any(|one| one.rank == rank);
+        Route { id, from, to, is_local: is_here(from) && is_here(to) }
+    }
 }
 
 fn state() -> MutexGuard<'static, State> {
@@ -61,7 +71,7 @@ fn state() -> MutexGuard<'static, State> {
         communicators: Vec::new(),
         depth: 0,
         calls: Vec::new(),
-        messages: BTreeMap::new(),
+        messages: Messages::new(),
     });
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -83,13 +93,21 @@ fn send(call: &Call, context: &Context) -> Result<Step> {
         .hang
         .as_ref()
         .is_some_and(|hang| hang.gpu == own.gpu && hang.kernel == "nccl");
-    if hangs && !own.is_aborted {
+    let fault = context.config.nccl_fault(own.gpu);
+    state.communicators[call.communicator].has_failed = fault == Some(NcclFault::FailsLater);
+    if (hangs || fault == Some(NcclFault::FailsLater)) && !own.is_aborted {
         return Ok(Step::Blocked);
+    } else if fault == Some(NcclFault::Dawdles) {
+        std::thread::sleep(std::time::Duration::from_millis(100));
     }
     for &(peer, address) in &call.sends {
         let mut bytes = vec![0; call.bytes];
         context.span(address, call.bytes as u64)?.read_into(0, &mut bytes);
-        state.messages.entry((own.id, own.rank, peer)).or_default().push_back((own.gpu, bytes));
+        if fault == Some(NcclFault::SpoilsInput) {
+            bytes[call.bytes / 2] ^= FLIPPED_BIT;
+        }
+        let route = state.route(own.id, own.rank, peer);
+        state.messages.send(route, own.gpu, bytes);
     }
     Ok(Step::Done)
 }
@@ -97,21 +115,15 @@ fn send(call: &Call, context: &Context) -> Result<Step> {
 fn receive(call: &Call, context: &Context) -> Result<Step> {
     let mut state = state();
     let own = state.communicators[call.communicator];
-    let has_come = |&(peer, _): &_| {
-        state.messages.get(&(own.id, peer, own.rank)).is_some_and(|all| !all.is_empty())
-    };
+    let has_come = |&(peer, _): &_| state.messages.has_come(state.route(own.id, peer, own.rank));
     if !call.receives.iter().all(has_come) {
         return Ok(if own.is_aborted { Step::Done } else { Step::Blocked });
     }
     let mut sum = vec![0; call.bytes];
     for &(peer, address) in &call.receives {
-        let (gpu, mut bytes) = state
-            .messages
-            .entry((own.id, peer, own.rank))
-            .or_default()
-            .pop_front()
-            .unwrap_or_default();
-        if gpu != own.gpu
+        let route = state.route(own.id, peer, own.rank);
+        let (gpu, mut bytes) = state.messages.receive(route);
+        if let Some(gpu) = gpu.filter(|&gpu| gpu != own.gpu)
             && context.suffers(
                 Fault::FlipsBits,
                 &[(Place::Gpu(gpu), context.here())],
@@ -145,11 +157,6 @@ fn launch(machine: &mut Machine) -> Result {
     for one in &communicators {
         let mut alike = communicators.iter().filter(|other| other.id == one.id);
         require!(
-            alike.clone().count() == one.ranks,
-            InvalidValue,
-            "a rank waits for ever for the others"
-        );
-        require!(
             alike.all(|other| (other.gpu == one.gpu) == (other.rank == one.rank)),
             InvalidValue,
             "two ranks share a GPU or a number"
@@ -178,14 +185,14 @@ fn enqueue(
 ) -> c_int {
     on_machine(|machine| {
         let (mut state, width) = (state(), WIDTHS[datatype as usize]);
-        let Communicator { rank, ranks, .. } = state.communicators[communicator - 1];
+        let Communicator { id, rank, ranks, .. } = state.communicators[communicator - 1];
         require!(
             operation.is_none_or(|op| op == 0 && width == 4),
             InvalidValue,
             "the stand-in has only sums of 32 bits"
         );
         require!(
-            state.depth > 0 || ranks == 1,
+            state.depth > 0 || state.of_group(id).count() == 1,
             InvalidValue,
             "one thread must group the calls of several ranks"
         );
@@ -324,7 +331,9 @@ extern "C" fn ncclGetVersion(version: &mut c_int) -> c_int {
 extern "C" fn ncclGetUniqueId(id: &mut UniqueId) -> c_int {
     let mut state = state();
     state.ids += 1;
-    id.0.fill(state.ids);
+    id.0[120..].copy_from_slice(
+        &(u64::from(std::process::id()) << 32 | u64::from(state.ids)).to_le_bytes(),
+    );
     0
 }
 
@@ -335,23 +344,25 @@ extern "C" fn ncclCommInitRank(
     id: UniqueId,
     rank: c_int,
 ) -> c_int {
-    on_machine(|machine| {
+    let mut code = 0;
+    let misuse = on_machine(|machine| {
         let (mut state, gpu) = (state(), machine.current()?);
-        require!(
-            state.depth > 0 || ranks == 1,
-            InvalidValue,
-            "a rank waits for ever for the others"
-        );
+        if machine.model.config.nccl_fault(gpu) == Some(NcclFault::CannotStart) {
+            code = SYSTEM_ERROR;
+            return Ok(());
+        }
         state.communicators.push(Communicator {
-            id: id.0[127],
+            id: bytemuck::pod_read_unaligned(&id.0[120..]),
             rank: rank as usize,
             ranks: ranks as usize,
             gpu,
             is_aborted: false,
+            has_failed: false,
         });
         *handle = state.communicators.len();
         Ok(())
-    })
+    });
+    code.max(misuse)
 }
 
 #[unsafe(no_mangle)]
@@ -367,8 +378,8 @@ extern "C" fn ncclGroupEnd() -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ncclCommGetAsyncError(_: usize, error: &mut c_int) -> c_int {
-    *error = 0;
+extern "C" fn ncclCommGetAsyncError(communicator: usize, error: &mut c_int) -> c_int {
+    *error = if state().communicators[communicator - 1].has_failed { REMOTE_ERROR } else { 0 };
     0
 }
 
@@ -388,6 +399,10 @@ extern "C" fn ncclCommDestroy(_: usize) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ncclGetErrorString(_: c_int) -> *const c_char {
-    c"invalid usage".as_ptr()
+extern "C" fn ncclGetErrorString(code: c_int) -> *const c_char {
+    match code {
+        SYSTEM_ERROR => c"unhandled system error (run with NCCL_DEBUG=INFO for details)".as_ptr(),
+        REMOTE_ERROR => c"remote process exited or there was a network error".as_ptr(),
+        _ => c"invalid usage".as_ptr(),
+    }
 }

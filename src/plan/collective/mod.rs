@@ -1,18 +1,18 @@
-//! The tests of `collective`: what each rank gives and gets, and which ranks form a group.
+//! The tests of `collective`: what each rank gives and gets.
 
-use std::collections::HashMap;
-use std::str::FromStr;
+mod groups;
 
 use clap::ValueEnum;
 use itertools::{Itertools, iproduct};
-use serde::{Deserialize, Serialize};
+
+pub(crate) use groups::{Grouping, MAX_RANKS, Participant, participants};
 
 use super::value_name;
 use crate::error::{Error, Result};
 use crate::integrity::operands::{ElementType, Operands, Reduction, Rows, Source};
+use crate::stats::gb_per_s;
 use crate::units::{SizeRange, format_size};
 
-pub(crate) const MAX_RANKS: usize = 1 << 14;
 /// A rank's share is a multiple of this, as in nccl-tests.
 const SHARE_GRAIN: u64 = 16;
 const BUFFER_ALIGNMENT: u64 = 256;
@@ -86,8 +86,14 @@ pub(crate) enum Transport {
     /// NCCL, or RCCL on AMD, on GPU memory
     #[value(alias = "rccl")]
     Nccl,
-    /// The launcher's MPI, on host memory
+    /// The launcher's MPI
     Mpi,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Memory {
+    Host,
+    Gpu,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -101,12 +107,17 @@ pub(crate) enum Placement {
 pub(crate) struct Plan {
     pub collectives: Vec<Collective>,
     pub transport: Transport,
+    pub memory: Memory,
     pub types: Vec<ElementType>,
     pub reductions: Vec<Reduction>,
     pub placements: Vec<Placement>,
     pub root: u32,
     pub grouping: Option<Grouping>,
+    /// Whether a rule for groups takes the number of a rank's process, as that of nccl-tests does.
+    pub groups_processes: bool,
     pub sizes: SizeRange,
+    /// The bus bandwidth that the last size must reach.
+    pub floor_gb_per_s: Option<f64>,
 }
 
 /// The calls of one test.
@@ -124,6 +135,30 @@ pub(crate) struct Case {
 }
 
 impl Plan {
+    /// A sum of floats by NCCL, out of place and in one group.
+    pub(crate) fn of(collective: Collective, sizes: SizeRange) -> Self {
+        Self {
+            collectives: vec![collective],
+            transport: Transport::Nccl,
+            memory: Memory::Gpu,
+            types: vec![ElementType::F32],
+            reductions: vec![Reduction::Sum],
+            placements: vec![Placement::OutOfPlace],
+            root: 0,
+            grouping: None,
+            groups_processes: false,
+            sizes,
+            floor_gb_per_s: None,
+        }
+    }
+
+    /// The floor of a test, if it has one.
+    pub(crate) fn floor_of(&self, case: &Case) -> Option<f64> {
+        let last = *self.sizes.doublings().last()?;
+        let is_last = case.count == case.collective.count(last, case.element, case.ranks);
+        self.floor_gb_per_s.filter(|_| is_last)
+    }
+
     /// The tests for groups of this many ranks. A size with no whole element or share is left out.
     pub(crate) fn cases(&self, ranks: u32) -> Result<Vec<Case>> {
         if self.sizes.last > MAX_BYTES {
@@ -184,6 +219,17 @@ impl Case {
         }))
     }
 
+    /// The same size in a smaller group.
+    pub(crate) fn among(&self, ranks: u32) -> Self {
+        let count = self.collective.count(self.bytes(), self.element, ranks);
+        Self { ranks, root: 0, count, ..*self }
+    }
+
+    /// The bus bandwidth of a call that takes this long.
+    pub(crate) fn bus_gb_per_s(&self, seconds: f64) -> Option<f64> {
+        Some(gb_per_s(self.bytes(), seconds)? * self.collective.bus_factor(self.ranks))
+    }
+
     /// Those of the send buffer and of the receive buffer.
     fn buffer_bytes(&self) -> [u64; 2] {
         let shares =
@@ -207,6 +253,8 @@ impl Case {
     pub(crate) fn offsets(&self, rank: u32, transport: Transport) -> [u64; 2] {
         let own_share = u64::from(rank) * self.count * self.element.bytes();
         match self.collective.has_shares() {
+            // MPI's has one buffer.
+            _ if self.collective == Collective::Broadcast && transport == Transport::Mpi => [0, 0],
             _ if !self.is_in_place => {
                 [0, self.buffer_bytes()[0].next_multiple_of(BUFFER_ALIGNMENT)]
             }
@@ -252,166 +300,5 @@ impl Case {
     /// The rank before, and the next.
     pub(crate) fn neighbours(&self, rank: u32) -> [u32; 2] {
         [rank + self.ranks - 1, rank + 1].map(|other| other % self.ranks)
-    }
-}
-
-/// Which ranks run a collective together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Grouping {
-    Node,
-    /// Those at the same place on their hosts.
-    Rail,
-    And(u32),
-    Or(u32),
-    Mod(u32),
-    Div(u32),
-}
-
-impl Grouping {
-    /// What the ranks of a group have in common. `rail` is a rank's place on its host.
-    pub(crate) fn colour(self, number: u32, host: u32, rail: u32) -> u32 {
-        match self {
-            Self::Node => host,
-            Self::Rail => rail,
-            Self::And(mask) => number & mask,
-            Self::Or(mask) => number | mask,
-            Self::Mod(divisor) => number % divisor,
-            Self::Div(divisor) => number / divisor,
-        }
-    }
-}
-
-impl FromStr for Grouping {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.to_lowercase();
-        let (word, number) = text
-            .split_once([':', ' '])
-            .map_or((&*text, None), |(word, number)| (word, Some(number)));
-        let number = number.map(|text| {
-            text.strip_prefix("0x").map_or(text.parse(), |hex| u32::from_str_radix(hex, 16))
-        });
-        Ok(match (word, number) {
-            ("node", None) => Self::Node,
-            ("rail", None) => Self::Rail,
-            ("and", Some(Ok(number))) => Self::And(number),
-            ("or", Some(Ok(number))) => Self::Or(number),
-            ("mod", Some(Ok(number @ 1..))) => Self::Mod(number),
-            ("div", Some(Ok(number @ 1..))) => Self::Div(number),
-            _ => {
-                return Err(
-                    "give node, rail, or a rule for a rank's number: and:N, or:N, mod:N or div:N"
-                        .into(),
-                );
-            }
-        })
-    }
-}
-
-impl std::fmt::Display for Grouping {
-    fn fmt(&self, to: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Self::Node => write!(to, "node"),
-            Self::Rail => write!(to, "rail"),
-            Self::And(number) => write!(to, "and:{number}"),
-            Self::Or(number) => write!(to, "or:{number}"),
-            Self::Mod(number) => write!(to, "mod:{number}"),
-            Self::Div(number) => write!(to, "div:{number}"),
-        }
-    }
-}
-
-/// One rank of a collective: a GPU, or under MPI a process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Participant {
-    pub process: u32,
-    /// Its index among those that its process sees.
-    pub gpu: Option<u32>,
-    /// How many participants share that GPU, or else its host.
-    pub sharers: u32,
-    pub group: u32,
-    /// Its rank within its group.
-    pub rank: u32,
-}
-
-/// Returns the participants and the size of a group. Each process comes with the first process on its
-/// host, and with the identities of its GPUs. Those that see the same GPUs divide them.
-pub(crate) fn participants(
-    processes: &[(u32, Vec<String>)],
-    grouping: Option<Grouping>,
-) -> Result<(Vec<Participant>, u32)> {
-    let (alike, mut places) = (processes.iter().counts(), HashMap::<_, usize>::new());
-    let (mut all, mut on_host, mut groups) =
-        (Vec::new(), HashMap::<u32, u32>::new(), HashMap::new());
-    for (process, own @ (host, gpus)) in (0..).zip(processes) {
-        let (place, count) =
-            (*places.entry(own).and_modify(|place| *place += 1).or_default(), alike[own]);
-        let first = place * gpus.len() / count;
-        let indexes = first..((place + 1) * gpus.len() / count).max(first + 1);
-        for gpu in indexes.map(|index| (!gpus.is_empty()).then_some(index as u32)) {
-            let (number, rail) = (
-                all.len() as u32,
-                *on_host.entry(*host).and_modify(|rail| *rail += 1).or_default(),
-            );
-            let colour = grouping.map_or(0, |grouping| grouping.colour(number, *host, rail));
-            let next = groups.len() as u32;
-            let (group, size) = groups.entry(colour).or_insert((next, 0));
-            let sharers = count.div_ceil(gpus.len().max(1)) as u32;
-            all.push(Participant { process, gpu, sharers, group: *group, rank: *size });
-            *size += 1;
-        }
-    }
-    match groups.values().map(|&(_, size)| size).minmax().into_option() {
-        _ if all.len() > MAX_RANKS => Err(Error::input(format!(
-            "a collective has at most {MAX_RANKS} ranks, not {}",
-            all.len()
-        ))),
-        Some((least, most)) if least < most => Err(Error::input(format!(
-            "--group-by makes groups of {least} and of {most} ranks, and they must be equal"
-        ))),
-        sizes => Ok((all, sizes.map_or(0, |(size, _)| size))),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Each process as its host and its GPUs, and each participant as process, GPU, group and rank.
-    fn placed(processes: &[(u32, &str)], grouping: &str) -> Result<String> {
-        let processes: Vec<_> = processes
-            .iter()
-            .map(|(host, gpus)| (*host, gpus.chars().map(String::from).collect()))
-            .collect();
-        let (all, _) = participants(&processes, grouping.parse().ok())?;
-        Ok(all
-            .iter()
-            .map(|one| format!("{}{}{}{}", one.process, one.gpu.unwrap(), one.group, one.rank))
-            .join(" "))
-    }
-
-    #[test]
-    fn processes_divide_the_gpus_that_they_all_see() {
-        assert_eq!(placed(&[(0, "abcd"), (0, "abcd")], "").unwrap(), "0000 0101 1202 1303");
-        assert_eq!(
-            placed(&[(0, "a"), (0, "b"), (2, "a"), (2, "a")], "").unwrap(),
-            "0000 1001 2002 3003"
-        );
-    }
-
-    #[test]
-    fn groups_go_by_node_by_rail_or_by_number() {
-        let hosts = [(0, "ab"), (1, "ab")];
-        for (rules, wanted) in [
-            (["node", "div:2", "OR 0x1"], "0000 0101 1010 1111"),
-            (["rail", "mod:2", "and:1"], "0000 0110 1001 1111"),
-        ] {
-            rules
-                .iter()
-                .for_each(|rule| assert_eq!(placed(&hosts, rule).unwrap(), wanted, "{rule}"));
-        }
-        assert!(placed(&hosts, "mod:3").unwrap_err().to_string().contains("groups of 1 and of 2"));
-        assert!("mod:0".parse::<Grouping>().is_err());
     }
 }

@@ -12,7 +12,7 @@ DEVICE u32 shared_address(const void* pointer) {
 }
 
 // A block with more than one tile needs at least two stages.
-KERNEL(32) bulk_copy(const Move move, u32 tile_bytes, u32 stages) {
+KERNEL(1024) bulk_copy(const Move move, u32 tile_bytes, u32 stages) {
   SHARED u64 barriers[MAX_STAGES];
   if (block_index() == 0) Mover<1, 1>{move}.edges();
   if (thread_index() != 0) return;

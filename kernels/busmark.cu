@@ -12,7 +12,8 @@
 #include "on_chip.cuh"
 #include "operands.cuh"
 #include "sweep.cuh"
+#include "timing.cuh"
 
-static_assert(sizeof(Image) == 320 && sizeof(Verdict) == 32 && sizeof(Move) == 392);
+static_assert(sizeof(Image) == 320 && sizeof(Verdict) == 32 && sizeof(Move) == 400);
 static_assert(sizeof(Timed) == 16 && sizeof(PingPong) == 48 && sizeof(Chase) == 32);
 #endif

@@ -2,12 +2,23 @@
 #pragma once
 #include "mover.cuh"
 
+constexpr u32 WORKED_BLOCKS_OFFSET = CHECKSUM_SLOTS * CHECKSUM_SLOT_BYTES + 16;
+
 // Any moves, one in each row of blocks, each timed by the GPU's clock if it asks for that.
 template <int LANES, int UNROLL> DEVICE void run_table(const Move* __restrict__ table) {
   const Move& move = table[block_row()];
-  if (block_index() >= move.blocks) return;
+  u32 block = block_index();
+#ifdef __HIP__
+  // Blocks are dealt to the XCCs in turn. Nothing promises that, so those that work are counted.
+  if (move.xccs) {
+    block /= move.xccs;
+    if (xcc_index() != move.xcc || block >= move.blocks) return;
+    if (thread_index() == 0) atomic_increment(move.checksums + WORKED_BLOCKS_OFFSET);
+  }
+#endif
+  if (block >= move.blocks) return;
   if (move.clocks && thread_index() == 0) atomic_max(move.clocks, ~clock_ticks());
-  Mover<ANY, ANY>{move}.template run<LANES, UNROLL>();
+  Mover<ANY, ANY>{move, block}.template run<LANES, UNROLL>();
   if (!move.clocks) return;
   // The clock stops only once the writes have arrived.
   fence_system();

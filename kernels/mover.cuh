@@ -19,11 +19,14 @@ struct Move {
   Stencil stencil;
   // The sources, then the destinations.
   u64 buffers[32];
+  // On AMD, a table's move with `xccs` set has that many times its blocks, and runs on one XCC.
+  u32 xcc, xccs;
 };
 
 // A kernel that fixes its counts of sources and destinations loses the loops over them.
 template <int SOURCES, int DESTINATIONS> struct Mover {
   const Move& move;
+  u32 block = block_index();
   u32 checksum = 0;
 
   __attribute__((device)) u32 sources() { return SOURCES == ANY ? move.sources : SOURCES; }
@@ -82,7 +85,7 @@ template <int SOURCES, int DESTINATIONS> struct Mover {
   }
 
   template <int LANES, int UNROLL> __attribute__((device, always_inline)) void body() {
-    u64 position = move.body_begin + block_index() * move.block_stride +
+    u64 position = move.body_begin + block * move.block_stride +
                    thread_index() / wave_size() * move.wave_stride +
                    thread_index() % wave_size() * LANES * 4;
     if (UNROLL == 1 || sources() > 0 || !move.stencil.address) {
@@ -116,7 +119,7 @@ template <int SOURCES, int DESTINATIONS> struct Mover {
   }
 
   __attribute__((device, always_inline)) void hand_in_checksum() {
-    u32 slot = (block_index() + thread_index() / wave_size() * 8) % CHECKSUM_SLOTS;
+    u32 slot = (block + thread_index() / wave_size() * 8) % CHECKSUM_SLOTS;
     add_from_wave(move.checksums + slot * CHECKSUM_SLOT_BYTES, checksum);
   }
 
@@ -124,7 +127,7 @@ template <int SOURCES, int DESTINATIONS> struct Mover {
     u32 pass = 0;
     ROLLED do {
       body<LANES, UNROLL>();
-      if (block_index() == 0) edges();
+      if (block == 0) edges();
       // Keeps the compiler from merging passes.
       asm volatile("" ::: "memory");
     } while (++pass < move.passes);

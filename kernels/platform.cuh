@@ -33,6 +33,15 @@ DEVICE u32 wave_size() { return __builtin_amdgcn_wavefrontsize(); }
 DEVICE u64 clock_ticks() { return __builtin_readsteadycounter(); }
 DEVICE void fence_system() { __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, ""); }
 
+DEVICE u32 xcc_index() {
+#if defined(__gfx942__) || defined(__gfx950__)
+  // The four bits of the register HW_REG_XCC_ID.
+  return __builtin_amdgcn_s_getreg(20 | 3 << 11);
+#else
+  return 0;
+#endif
+}
+
 DEVICE void sync_block() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
@@ -87,6 +96,7 @@ DEVICE u32 block_row() { return __nvvm_read_ptx_sreg_ctaid_y(); }
 DEVICE u32 block_size() { return __nvvm_read_ptx_sreg_ntid_x(); }
 DEVICE u32 block_count() { return __nvvm_read_ptx_sreg_nctaid_x(); }
 DEVICE u32 wave_size() { return 32; }
+DEVICE u32 xcc_index() { return 0; }
 DEVICE void fence_system() { __nvvm_membar_sys(); }
 DEVICE void sync_block() { __syncthreads(); }
 

@@ -9,17 +9,22 @@ pub(crate) struct Flag(pub &'static str);
 
 pub(crate) const BLOCK_SIZE: Flag = Flag("--block-size");
 pub(crate) const CU_MASK: Flag = Flag("--cu-mask");
+pub(crate) const FILE_ROUTE: Flag = Flag("--file-route");
 pub(crate) const GID_INDEX: Flag = Flag("--gid-index");
 pub(crate) const LOCAL_GPU: Flag = Flag("--local-gpu");
+pub(crate) const NICS: Flag = Flag("--nics");
 pub(crate) const NIC_CHUNK: Flag = Flag("--nic-chunk");
 pub(crate) const NIC_PORT: Flag = Flag("--nic-port");
-pub(crate) const NICS: Flag = Flag("--nics");
+pub(crate) const OVERWRITE: Flag = Flag("--overwrite-storage");
 pub(crate) const PATTERN: Flag = Flag("--pattern");
 pub(crate) const PKEY: Flag = Flag("--pkey");
 pub(crate) const RELAXED_ORDERING: Flag = Flag("--relaxed-ordering");
 pub(crate) const REMOTE_GPU: Flag = Flag("--remote-gpu");
+pub(crate) const SHARED_MEMORY: Flag = Flag("--shared-memory");
 pub(crate) const SIZE: Flag = Flag("--size");
+pub(crate) const STORAGE: Flag = Flag("--storage");
 pub(crate) const UNROLL: Flag = Flag("--unroll");
+pub(crate) const WRITE_LIMIT: Flag = Flag("--write-limit");
 pub(crate) const TIMEOUT_ASIDE: Flag = Flag(" (--timeout)");
 pub(crate) const TIMEOUT_ADVICE: Flag = Flag("; if it is only slow, raise --timeout");
 

@@ -44,7 +44,6 @@ pub fn transfers(input: &[u8]) -> bool {
         let totals = shares.iter().flatten().map(|share| share.total);
         assert!(totals.eq(tests.iter().map(|test| test.transfers.len())));
         let verdicts = [
-            validate::check_supported(&tests),
             validate::check(&tests, &systems, &inventory),
             validate::check_memory(&tests, &systems[0], 0, 4096),
         ];

@@ -60,6 +60,7 @@ impl Options {
                 seed: self.seed.unwrap_or(defaults.seed),
                 verify: self.verify,
                 pattern: None,
+                pages: None,
             };
             let size = Size::given_or(self.size.map(SizeRange::only), DEFAULT_BYTES);
             return Ok(Request::new(settings, size));

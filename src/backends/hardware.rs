@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use super::cpu::{self, HostMemory, Pages, Team};
 use super::gpu::{Cards, GpuArena};
-use super::{Executor, Job, Memory, Provider, Request, SweptMemory, verbs};
+use super::storage::{self, Volumes};
+use super::{Executor, Job, Memory, Provider, Request, SharedHandle, SweptMemory, verbs};
 use crate::error::{Error, Result};
 use crate::plan::{ExecutorKind, Location, MemoryKind, NicOptions};
 use crate::ranks::Ranks;
@@ -19,7 +20,11 @@ const MAX_CHECKING_THREADS: u32 = 32;
 pub(crate) struct Hardware {
     pub system: System,
     pub nic_options: NicOptions,
+    /// What the user asked for, in place of each kind of memory's own.
+    pub pages: Option<Pages>,
     cards: Cards,
+    volumes: Volumes,
+    timeout: Duration,
     /// The threads that fill and check each node's memory, by the node's id.
     teams: RefCell<HashMap<u32, Arc<Team>>>,
 }
@@ -29,6 +34,9 @@ impl Hardware {
     pub(crate) fn new(system: System, timeout: Duration) -> Self {
         Self {
             cards: Cards::new(&system, timeout),
+            volumes: Volumes::new(&system),
+            timeout,
+            pages: None,
             system,
             nic_options: NicOptions::default(),
             teams: RefCell::default(),
@@ -63,6 +71,11 @@ impl Hardware {
         self.cards.arena(gpu, bytes)
     }
 
+    /// What may still be written to a storage entry.
+    pub(crate) fn write_allowance(&self, entry: u32) -> u64 {
+        self.volumes.allowance(entry)
+    }
+
     fn node_of(&self, location: Location) -> &NumaNode {
         &self.system.numa_nodes[self.system.node_index(location) as usize]
     }
@@ -81,13 +94,16 @@ impl Hardware {
     }
 
     fn allocate_on_host(&self, request: Request) -> Result<HostMemory> {
-        let Request { location, bytes, for_gpu } = request;
+        let Request { location, bytes, for_gpu, .. } = request;
         let node = self.node_of(location);
         let team = self.team_on(node)?;
         match location.kind {
-            MemoryKind::Pageable => HostMemory::new(bytes, node.id, Pages::Ordinary, team),
+            MemoryKind::Pageable => {
+                HostMemory::new(bytes, node.id, self.pages.unwrap_or(Pages::Ordinary), team)
+            }
             MemoryKind::Pinned | MemoryKind::NearestPinned => {
-                let memory = HostMemory::new(bytes, node.id, Pages::Huge, team)?;
+                let memory =
+                    HostMemory::new(bytes, node.id, self.pages.unwrap_or(Pages::Huge), team)?;
                 match for_gpu {
                     Some(gpu) => self.cards.pin(gpu, memory, bytes),
                     None => Ok(memory),
@@ -102,18 +118,29 @@ impl Provider for Hardware {
     fn allocate(&self, request: Request) -> Result<Arc<dyn Memory>> {
         let memory = if request.location.kind.is_on_gpu() {
             self.cards.allocate(request)
+        } else if request.location.kind == MemoryKind::Storage {
+            self.volumes.allocate(request.location.index, request.bytes)
         } else {
             self.allocate_on_host(request).map(|memory| Arc::new(memory) as Arc<dyn Memory>)
         };
         memory.map_err(|error| error.within(format_args!("allocating {}", request.location)))
     }
 
+    fn import(&self, handle: &SharedHandle, bytes: u64, gpus: &[u32]) -> Result<Arc<dyn Memory>> {
+        self.cards.import(handle, bytes, gpus)
+    }
+
     fn executors(&self, jobs: &[Job]) -> Result<Vec<Box<dyn Executor>>> {
-        let on_cpu = |job: &&Job| job.transfer.route.mover.kind == ExecutorKind::Cpu;
-        let (on_cpus, on_gpus): (Vec<_>, Vec<_>) =
-            jobs.iter().filter(|job| !job.mover().kind.is_nic()).partition(on_cpu);
+        let by = |kind| {
+            let own = move |job: &&Job| job.mover().kind == kind && job.mover().rank == job.rank;
+            jobs.iter().filter(own).collect::<Vec<_>>()
+        };
         // Threads are told the moment of release ahead of time, so they come first.
-        let mut executors = cpu::executors(&on_cpus, &self.system)?;
+        let mut executors = cpu::executors(&by(ExecutorKind::Cpu), &self.system)?;
+        for job in by(ExecutorKind::File) {
+            executors.push(storage::executor(job, &self.system, self, self.timeout)?);
+        }
+        let on_gpus: Vec<_> = jobs.iter().filter(|job| job.mover().kind.is_gpu()).collect();
         executors.extend(self.cards.executors(&on_gpus, &self.system)?);
         Ok(executors)
     }

@@ -6,6 +6,7 @@ pub(crate) mod cpu;
 pub(crate) mod fabric;
 pub(crate) mod gpu;
 mod hardware;
+mod storage;
 mod sweeper;
 pub(crate) mod transport;
 pub(crate) mod verbs;
@@ -19,6 +20,8 @@ pub(crate) use hardware::Hardware;
 pub(crate) use sweeper::SweptMemory;
 
 use self::cpu::HostMemory;
+pub(crate) use self::gpu::{SharedHandle, Sharing};
+use self::storage::Region;
 use crate::error::{Error, Result};
 use crate::integrity::{Check, Content, Image, Stencil};
 use crate::plan::{ExecutorId, Location, Transfer};
@@ -49,6 +52,15 @@ pub(crate) trait Memory: Send + Sync {
         None
     }
 
+    fn as_region(&self) -> Option<&Region> {
+        None
+    }
+
+    /// A handle by which one other rank can map it, if it was allocated to be shared.
+    fn export(&self) -> Result<SharedHandle> {
+        Err(Error::failed("this buffer cannot be shared"))
+    }
+
     /// Where its pages were found, if it is host memory.
     fn pages(&self) -> Option<HostPages> {
         self.as_host().map(|memory| memory.pages.clone())
@@ -62,15 +74,25 @@ pub(crate) struct Request {
     pub bytes: u64,
     /// The GPU that will move it. Host memory is pinned only for a GPU.
     pub for_gpu: Option<u32>,
+    /// How other ranks will map it.
+    pub sharing: Option<Sharing>,
 }
 
-/// A transfer with those of its buffers that lie on this rank.
+impl Request {
+    pub(crate) fn new(location: Location, bytes: u64, for_gpu: Option<u32>) -> Self {
+        Self { location, bytes, for_gpu, sharing: None }
+    }
+}
+
+/// A transfer with its buffers. That of a NIC has only those that lie on this rank.
 #[derive(Clone)]
 pub(crate) struct Job {
     /// Its position among the jobs of this rank.
     pub index: usize,
     /// Its transfer's number within the test, which all ranks agree on.
     pub number: usize,
+    /// This process's rank, which need not be the executor's.
+    pub rank: u32,
     pub transfer: Transfer,
     pub sources: Vec<Arc<dyn Memory>>,
     pub destinations: Vec<Arc<dyn Memory>>,
@@ -92,6 +114,17 @@ impl Job {
 
     pub(crate) fn buffers(&self) -> impl Iterator<Item = &Arc<dyn Memory>> {
         self.sources.iter().chain(&self.destinations)
+    }
+
+    pub(crate) fn placed_buffers(&self) -> impl Iterator<Item = (&Location, &Arc<dyn Memory>)> {
+        let is_listed = |at: &&Location| at.rank == self.rank || !self.mover().kind.is_nic();
+        self.transfer.locations().filter(is_listed).zip(self.buffers())
+    }
+
+    /// How many of its sources lie on this rank, and how many on others.
+    pub(crate) fn source_counts(&self) -> (usize, usize) {
+        let own = self.transfer.sources().filter(|at| at.rank == self.rank).count();
+        (own, self.transfer.sources().count() - own)
     }
 
     /// The payload of all its buffers together.
@@ -192,6 +225,17 @@ pub(crate) trait Executor {
 /// The source of buffers and executors.
 pub(crate) trait Provider {
     fn allocate(&self, request: Request) -> Result<Arc<dyn Memory>>;
+
+    /// Maps `bytes` of another rank's memory for one or more of this rank's GPUs.
+    fn import(
+        &self,
+        _handle: &SharedHandle,
+        _bytes: u64,
+        _gpus: &[u32],
+    ) -> Result<Arc<dyn Memory>> {
+        Err(Error::failed("this hardware has no GPUs"))
+    }
+
     /// Executors for the jobs of a test that use no NIC, in the order in which to release them.
     fn executors(&self, jobs: &[Job]) -> Result<Vec<Box<dyn Executor>>>;
 

@@ -9,6 +9,7 @@ mod proof;
 mod rank_sync;
 mod record;
 mod run;
+mod sharing;
 mod transfers;
 
 use std::time::Duration;
@@ -18,6 +19,7 @@ use clap::ValueEnum;
 pub(crate) use record::Measured;
 pub(crate) use transfers::{Engine, PADDING_BYTES};
 
+pub(crate) use crate::backends::cpu::Pages;
 use crate::integrity::UserPattern;
 
 /// Which iterations are checked.
@@ -50,10 +52,17 @@ pub(crate) struct Settings {
     pub seed: u32,
     pub verify: Verify,
     pub pattern: Option<UserPattern>,
+    /// `None` leaves each kind of host memory its own.
+    pub pages: Option<Pages>,
 }
 
 impl Settings {
     pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+    /// A test's warm-ups and iterations, as far as they are known beforehand.
+    pub(crate) fn least_rounds(&self) -> u64 {
+        self.warmups + if let Length::Iterations(count) = self.length { count } else { 1 }
+    }
 }
 
 impl Default for Settings {
@@ -65,6 +74,7 @@ impl Default for Settings {
             seed: fastrand::u32(..),
             verify: Verify::Every,
             pattern: None,
+            pages: None,
         }
     }
 }

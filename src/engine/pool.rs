@@ -36,7 +36,7 @@ impl Pool {
     }
 }
 
-/// Every GPU can use what was made for any of them.
+/// Every GPU can use what was made for any of them, unless it is shared with other ranks.
 fn reuse_key(request: Request) -> Request {
-    Request { for_gpu: request.for_gpu.and(Some(0)), ..request }
+    Request { for_gpu: request.for_gpu.map(|gpu| request.sharing.map_or(0, |_| gpu)), ..request }
 }

@@ -43,12 +43,13 @@ pub(super) struct Expected {
     /// Of one pass.
     checksum: u32,
     passes: u32,
-    sources_were_intact: bool,
+    /// What was amiss with them.
+    trouble: Option<&'static str>,
 }
 
 impl Expected {
     fn once(checksum: u32) -> Self {
-        Self { checksum, passes: 1, sources_were_intact: true }
+        Self { checksum, passes: 1, trouble: None }
     }
 }
 
@@ -83,34 +84,52 @@ impl<'a> Proof<'a> {
         })
     }
 
-    pub(super) fn prepare(&self) -> Result<Option<Expected>> {
-        for (_, memory, image) in self.sources() {
-            self.fill(memory, &image)?;
-        }
-        if let Some(pong) = &self.job.transfer.pong {
+    fn own_sources(&self) -> impl Iterator<Item = (&Location, &dyn Memory, Image)> {
+        self.sources().filter(|(location, ..)| location.rank == self.job.rank)
+    }
+
+    /// Those on this rank. A ping-pong's hold only its flags, and are left out.
+    fn own_destinations(&self) -> impl Iterator<Item = (&Location, &dyn Memory)> {
+        let buffers = self.job.transfer.destinations().zip(&self.job.destinations);
+        let is_wanted =
+            |at: &Location| at.rank == self.job.rank && self.job.transfer.pong.is_none();
+        buffers.filter(move |(at, _)| is_wanted(at)).map(|(at, memory)| (at, &**memory))
+    }
+
+    pub(super) fn fill_buffers(&self) -> Result<()> {
+        self.own_sources().try_for_each(|(_, memory, image)| self.fill(memory, &image))?;
+        let poison = self.destination_image().poisoned();
+        self.own_destinations().try_for_each(|(_, memory)| self.fill(memory, &poison))
+    }
+
+    /// For a job that this rank executes, and that leaves only a checksum.
+    pub(super) fn expected(&self) -> Result<Option<Expected>> {
+        let transfer = &self.job.transfer;
+        if self.executor.is_none() || transfer.tuning.probe.is_some() {
+            return Ok(None);
+        } else if let Some(pong) = &transfer.pong {
             return Ok(Some(Expected::once(chain::echo_checksum(self.content, pong.laps))));
-        }
-        for memory in &self.job.destinations {
-            self.fill(&**memory, &self.destination_image().poisoned())?;
-        }
-        if !self.job.transfer.route.destinations.is_empty() {
+        } else if !transfer.route.destinations.is_empty() {
             return Ok(None);
         }
         // Reading now also writes the fill back, which the timed read would otherwise pay for.
         let payload = Image::plain(self.content.clone(), self.job.payload.clone());
-        let (mut checksum, mut sources_were_intact) = (0u32, true);
-        for (_, memory, image) in self.sources() {
+        let (mut checksum, mut trouble) = (0u32, None);
+        for (location, memory, image) in self.sources() {
             let image = Image { content: image.content, ..payload.clone() };
             let check = self.check(memory, &image)?;
             checksum = checksum.wrapping_add(check.checksum);
-            sources_were_intact &= check.mismatch.is_none();
+            trouble = trouble.or(check.mismatch.map(|_| match location.rank == self.job.rank {
+                true => "a source was wrong when it was checked before the transfer",
+                false => "another rank's source arrived wrong when it was read before the transfer",
+            }));
         }
         let (checksum, passes) = if self.job.transfer.tuning.chase {
             (Chase::over(&self.job.payload).checksum(self.content), 1)
         } else {
             (checksum.wrapping_add(self.edge_carries()), self.job.transfer.tuning.passes())
         };
-        Ok(Some(Expected { checksum, passes, sources_were_intact }))
+        Ok(Some(Expected { checksum, passes, trouble }))
     }
 
     /// Over 2^k passes, a lasting error in a lane's top k bits adds up to zero. So an even number
@@ -147,26 +166,23 @@ impl<'a> Proof<'a> {
         names: Option<&dyn Names>,
     ) -> Result<Option<Vec<Fault>>> {
         let (image, mut faults) = (self.destination_image(), None);
-        // A ping-pong's destinations hold only its flags.
-        let locations =
-            self.job.transfer.destinations().filter(|_| self.job.transfer.pong.is_none());
-        for (location, memory) in locations.zip(&self.job.destinations) {
-            if let Some(found) = self.examine(location, &**memory, &image, names)? {
+        for (location, memory) in self.own_destinations() {
+            if let Some(found) = self.examine(location, memory, &image, names)? {
                 faults.get_or_insert_with(Vec::new).extend(found);
             }
         }
         let unplaced =
             |text| Some(vec![Fault::new(FaultKind::Unknown, 0, self.job.transfer.bytes, text)]);
-        let sources_were_intact = expected.is_none_or(|expected| expected.sources_were_intact);
-        if !sources_were_intact {
-            faults = unplaced("a source was wrong when it was checked before the transfer");
+        let trouble = expected.and_then(|expected| expected.trouble);
+        if let Some(text) = trouble {
+            faults = unplaced(text);
         } else if let Some(expected) = expected
             && !self.was_read_intact(expected, outcome)?
         {
             faults = unplaced("the checksum of what was read is wrong");
         }
         match (faults, names) {
-            (Some(faults), Some(names)) => self.blame(faults, sources_were_intact, names).map(Some),
+            (Some(faults), Some(names)) => self.blame(faults, trouble.is_none(), names).map(Some),
             (faults, _) => Ok(faults.map(|_| Vec::new())),
         }
     }
@@ -197,7 +213,7 @@ impl<'a> Proof<'a> {
     /// Checks the sources on this rank, to tell a bad memory from a bad link.
     pub(super) fn faults_in_sources(&self, names: &dyn Names) -> Result<Vec<Fault>> {
         let mut in_sources = Vec::new();
-        for (location, memory, image) in self.sources() {
+        for (location, memory, image) in self.own_sources() {
             let image = Image::plain(image.content, self.job.payload.clone());
             in_sources
                 .extend(self.examine(location, memory, &image, Some(names))?.unwrap_or_default());
@@ -220,7 +236,7 @@ impl<'a> Proof<'a> {
             faults.retain(|fault| fault.location.is_some());
             return Ok([in_sources, faults].concat());
         }
-        let clears_sources = sources_were_intact && !self.job.sources.is_empty();
+        let clears_sources = sources_were_intact && matches!(self.job.source_counts(), (1.., 0));
         if let Some(first) = faults.first_mut().filter(|_| clears_sources) {
             first.text += SOURCE_INTACT;
         }

@@ -80,8 +80,7 @@ impl<'a> Record<'a> {
     }
 
     pub(super) fn locate(&mut self, job: &Job) {
-        let locations = job.transfer.locations().filter(|at| at.rank == self.rank_test.rank);
-        let pages = locations.zip(job.buffers()).filter_map(|(location, memory)| {
+        let pages = job.placed_buffers().filter_map(|(location, memory)| {
             Some(HostPages { location: location.to_string(), ..memory.pages()? })
         });
         self.test.transfers[job.index].host_pages = pages.collect();

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
+
 use super::Settings;
 use super::proof::{self, Expected, Proof, SOURCE_INTACT};
 use super::rank_sync::RankSync;
@@ -72,7 +74,7 @@ impl Run<'_> {
         if checked {
             let suspects = self.verify(&contents, &checksums, &outcomes, round, record);
             let suspects = self.rank_sync.agree(suspects)?;
-            if self.rank_test.uses_nics {
+            if self.rank_test.crosses_ranks() {
                 self.examine_far_sources(&contents, &suspects, round, record)?;
             }
         }
@@ -111,8 +113,13 @@ impl Run<'_> {
     }
 
     fn prepare(&mut self, contents: &[Content], fills: bool) -> Result<Vec<Option<Expected>>> {
-        let proofs = self.proofs(contents).filter(|_| fills);
-        let checksums = proofs.map(|proof| proof.prepare()).collect::<Result<_>>()?;
+        let proofs = || self.proofs(contents).filter(|_| fills);
+        let mut filled = proofs().try_for_each(|proof| proof.fill_buffers());
+        if self.rank_test.shares_memory {
+            // What follows reads and writes other ranks' buffers.
+            filled = self.rank_sync.agree(filled);
+        }
+        let checksums = filled.and_then(|()| proofs().map(|proof| proof.expected()).collect())?;
         self.executors.iter_mut().try_for_each(|executor| executor.prepare(contents))?;
         Ok(checksums)
     }
@@ -180,7 +187,7 @@ impl Run<'_> {
         for (job, proof) in self.proofs(contents).enumerate().filter(is_live) {
             let names = record.wants_diagnosis(job).then_some(self as &dyn Names);
             if let Some(faults) = proof.verify(checksums[job], &outcomes[job], names)? {
-                if !faults.is_empty() && self.jobs[job].transfer.spans_ranks() {
+                if !faults.is_empty() && matches!(self.jobs[job].source_counts(), (0, 1..)) {
                     suspects.push(Suspect { job, fault: record.faults_of(job).len() });
                 }
                 record.corrupt(job, self.dated(faults, round));
@@ -207,9 +214,12 @@ impl Run<'_> {
             return Ok(());
         }
         let sent = self.jobs.iter().zip(self.proofs(contents));
-        let sent = sent.filter(|(job, _)| !job.sources.is_empty() && wanted.contains(&job.number));
+        let sent =
+            sent.filter(|(job, _)| job.source_counts().0 > 0 && wanted.contains(&job.number));
         let found = sent.map(|(job, proof)| Ok((job.number, proof.faults_in_sources(self)?)));
-        for (number, in_source) in self.rank_sync.merge(found.collect(), joined)? {
+        let found: Vec<(usize, Vec<Fault>)> = self.rank_sync.merge(found.collect(), joined)?;
+        for (number, of_each_rank) in found.into_iter().into_group_map() {
+            let in_source = of_each_rank.concat();
             let Some(suspect) = suspects.iter().find(|one| number_of(one) == number) else {
                 continue;
             };

@@ -8,6 +8,7 @@ use super::pool::Pool;
 use super::rank_sync::RankSync;
 use super::record::{Measured, Record};
 use super::run::Run;
+use super::sharing::{self, Unmapped};
 use super::{Length, Settings, Verify};
 use crate::backends::{Job, Provider, Request};
 use crate::error::{Error, Result};
@@ -45,7 +46,7 @@ impl Engine {
     ) -> Measured {
         let mut record = Record::new(rank_test);
         let mut ending = self.iterate(rank_test, &mut record, progress);
-        if rank_test.uses_nics {
+        if rank_test.crosses_ranks() {
             ending = ending.and(record.exchange(&self.rank_sync.0));
         }
         match ending {
@@ -67,27 +68,32 @@ impl Engine {
         };
         let extent = |transfer| payload(transfer).end.next_multiple_of(GUARD_BYTES) + GUARD_BYTES;
         let requests = rank_test.transfers().flat_map(|(_, transfer)| {
-            let (mover, bytes) = (transfer.route.mover, extent(transfer));
-            let for_gpu = mover.kind.is_gpu().then_some(mover.index);
+            let own_mover =
+                sharing::gpu_movers(transfer).find(|mover| mover.rank == rank_test.rank);
+            let (bytes, for_gpu) = (extent(transfer), own_mover.map(|mover| mover.index));
+            let sharing = sharing::sharing(transfer, &self.rank_sync.0);
             transfer.locations().filter(is_here).map(move |&location| Request {
                 location,
                 bytes,
                 for_gpu,
+                sharing,
             })
         });
         let mut buffers =
             self.pool.provide(&*self.provider, &requests.collect::<Vec<_>>())?.into_iter();
         let Settings { pattern, seed, .. } = &*self.settings;
+        let mut buffer = |transfer: &plan::Transfer, location| match is_here(&location) {
+            true => buffers.next(),
+            false => (!transfer.route.mover.kind.is_nic()).then(Unmapped::buffer),
+        };
         let job = |(index, (number, transfer)): (usize, (usize, _))| Job {
             index,
             number,
+            rank: rank_test.rank,
             payload: payload(transfer),
             extent: extent(transfer),
-            sources: buffers.by_ref().take(transfer.sources().filter(is_here).count()).collect(),
-            destinations: buffers
-                .by_ref()
-                .take(transfer.destinations().filter(is_here).count())
-                .collect(),
+            sources: transfer.sources().filter_map(|at| buffer(transfer, at)).collect(),
+            destinations: transfer.destinations().filter_map(|at| buffer(transfer, at)).collect(),
             stencil: pattern.as_ref().map(|p| Arc::new(p.stencil(*seed, payload(transfer).start))),
             transfer: transfer.clone(),
             answers: false,
@@ -97,8 +103,13 @@ impl Engine {
 
     /// Allocates the buffers, and sets up what moves the data.
     fn start<'s>(&mut self, rank_test: &'s RankTest, record: &mut Record) -> Result<Run<'s>> {
-        let local =
-            self.jobs(rank_test).and_then(|jobs| Ok((self.provider.executors(&jobs)?, jobs)));
+        let mut jobs = self.jobs(rank_test);
+        if rank_test.shares_memory {
+            let mut agreed = self.rank_sync.agree(jobs)?;
+            jobs = sharing::map_far_buffers(&mut agreed, &*self.provider, &self.rank_sync)
+                .map(|()| agreed);
+        }
+        let local = jobs.and_then(|jobs| Ok((self.provider.executors(&jobs)?, jobs)));
         let (mut executors, jobs) = self.rank_sync.agree(local)?;
         if rank_test.uses_nics {
             // Like the CPUs' threads, they are told the moment of release ahead of time.
@@ -111,7 +122,6 @@ impl Engine {
         for (index, executor) in executors.iter().enumerate() {
             for shape in executor.shapes() {
                 executor_of[shape.job] = Some(index);
-                record.describe(shape);
             }
         }
         jobs.iter().for_each(|job| record.locate(job));
@@ -133,9 +143,24 @@ impl Engine {
         record: &mut Record,
         progress: &mut dyn FnMut(f64),
     ) -> Result<()> {
-        let settings = self.settings.clone();
         let mut run = self.start(rank_test, record)?;
-        if rank_test.uses_nics {
+        let ending = self.run_rounds(&mut run, record, progress);
+        // What an executor learnt holds even if the test broke off.
+        for executor in &run.executors {
+            executor.shapes().into_iter().for_each(|shape| record.describe(shape));
+            executor.notes().into_iter().for_each(|note| record.note(note));
+        }
+        ending
+    }
+
+    fn run_rounds(
+        &mut self,
+        run: &mut Run,
+        record: &mut Record,
+        progress: &mut dyn FnMut(f64),
+    ) -> Result<()> {
+        let settings = self.settings.clone();
+        if run.rank_test.uses_nics {
             run.retire_failed(record)?;
         }
         let mut timed_since = None;
@@ -167,10 +192,6 @@ impl Engine {
                 break;
             }
         }
-        run.executors
-            .iter()
-            .flat_map(|executor| executor.notes())
-            .for_each(|note| record.note(note));
         Ok(())
     }
 }

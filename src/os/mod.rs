@@ -1,6 +1,8 @@
 //! What busmark needs of the operating system. It uses nothing else of ours.
 
 pub(crate) mod affinity;
+pub(crate) mod descriptor;
+pub(crate) mod direct_io;
 pub(crate) mod environment;
 pub(crate) mod file;
 pub(crate) mod net;

@@ -22,6 +22,8 @@ pub(crate) struct RankTest {
     pub total: usize,
     /// Whether a transfer of any rank goes through a NIC.
     pub uses_nics: bool,
+    /// Whether a GPU of any rank works in the memory of another.
+    pub shares_memory: bool,
     senders: Vec<Senders>,
 }
 
@@ -57,13 +59,8 @@ impl RankTest {
     pub(crate) fn of(test: &Test, rank: u32, ranks: usize) -> Self {
         let mut rank_test = Self::new(rank, test);
         for transfer in &test.transfers {
-            let own = transfer.routes().any(|route| route.concerns(rank, ranks));
-            let route = &transfer.route;
-            rank_test.count(
-                route.sender(),
-                route.mover.kind.is_nic(),
-                own.then(|| transfer.clone()),
-            );
+            let pong = transfer.pong.as_ref().map(|pong| &pong.route);
+            rank_test.add(&transfer.route, pong, ranks, || transfer.clone());
         }
         rank_test
     }
@@ -78,6 +75,27 @@ impl RankTest {
             }
         }
         rank_test
+    }
+
+    /// Adds the test's next transfer, which is made only if it concerns this one of `ranks`.
+    pub(crate) fn add(
+        &mut self,
+        route: &Route,
+        pong: Option<&Route>,
+        ranks: usize,
+        make: impl FnOnce() -> Transfer,
+    ) {
+        let named = || route.ranks().chain(pong.into_iter().flat_map(Route::ranks));
+        // All take one on a rank that does not exist, so that the checks can name it.
+        let own = named().any(|rank| rank == self.rank || rank as usize >= ranks).then(make);
+        self.shares_memory |=
+            route.mover.kind.is_gpu() && named().any(|rank| rank != route.mover.rank);
+        self.count(route.sender(), route.mover.kind.is_nic(), own);
+    }
+
+    /// Whether data passes between ranks, or may.
+    pub(crate) fn crosses_ranks(&self) -> bool {
+        self.uses_nics || self.shares_memory
     }
 
     /// Counts the test's next transfer, which is `own` if it concerns this rank.
@@ -188,12 +206,6 @@ fn require_alike(
 impl Route {
     pub(crate) fn ranks(&self) -> impl Iterator<Item = u32> {
         self.locations().map(|location| location.rank).chain([self.mover.rank])
-    }
-
-    /// Whether it is for `rank` to plan. All take one on a rank that does not exist, so that the
-    /// checks can name it.
-    pub(crate) fn concerns(&self, rank: u32, ranks: usize) -> bool {
-        self.ranks().any(|other| other == rank || other as usize >= ranks)
     }
 
     /// The rank whose data it carries.

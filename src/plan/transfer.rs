@@ -137,7 +137,7 @@ impl Route {
 
     /// Whether all its buffers lie in the memory of this GPU's card.
     pub(crate) fn stays_on_card(&self, gpu: &Gpu, system: &System) -> bool {
-        self.locations().all(|location| location.is_on_card(gpu, system))
+        self.locations().all(|at| at.rank == self.mover.rank && at.is_on_card(gpu, system))
     }
 }
 
@@ -196,7 +196,41 @@ impl Transfer {
 
     /// Whether it gives the time of one access rather than a rate.
     pub(crate) fn is_latency(&self) -> bool {
-        self.pong.is_some() || self.tuning.chase
+        self.pong.is_some() || self.tuning.chase || self.tuning.probe.is_some()
+    }
+
+    /// Whether AMD's HSA runtime makes this copy.
+    pub(crate) fn uses_hsa(&self) -> bool {
+        let mover = self.route.mover;
+        mover.kind == ExecutorKind::Dma && (self.tuning.hsa || mover.sub_index.is_some())
+    }
+
+    /// The XCC that its kernel keeps to.
+    pub(crate) fn xcc(&self) -> Option<u32> {
+        let mover = self.route.mover;
+        mover.sub_index.or(self.tuning.xcc).filter(|_| mover.kind == ExecutorKind::Kernel)
+    }
+
+    /// For executor `F`: the bytes in one read or write, and how many of those are under way.
+    pub(crate) fn file_blocks(&self) -> (u64, u32) {
+        let depth = self.workers.unwrap_or(Tuning::FILE_DEPTH).max(1);
+        let share = self.bytes.div_ceil(depth.into()).clamp(1, Tuning::FILE_BLOCK_BYTES);
+        let block = self.tuning.chunk_bytes.unwrap_or(share.next_multiple_of(Tuning::SECTOR_BYTES));
+        let block = block.min(self.bytes).max(1);
+        (block, self.bytes.div_ceil(block).min(depth.into()) as u32)
+    }
+
+    /// The pinned memory that carries a file to a GPU where no library does: two blocks a thread.
+    pub(crate) fn ring_bytes(&self) -> u64 {
+        let (block, depth) = self.file_blocks();
+        let is_staged = self.storage_ends().is_some_and(|(_, memory)| memory.kind.is_on_gpu());
+        if is_staged { block.saturating_mul(2 * u64::from(depth)) } else { 0 }
+    }
+
+    /// For executor `F`: the storage entry, and the memory at the other end.
+    pub(crate) fn storage_ends(&self) -> Option<(u32, Location)> {
+        let end = |is_file| self.locations().find(|at| (at.kind == MemoryKind::Storage) == is_file);
+        Some((end(true)?.index, *end(false)?))
     }
 }
 
@@ -273,9 +307,12 @@ impl fmt::Display for Transfer {
 }
 
 impl System {
-    /// The index of the NUMA node that host memory at `location` lies on.
+    /// The index of the NUMA node that host memory at `location` lies on, or that is nearest it.
     pub(crate) fn node_index(&self, location: Location) -> u32 {
-        if !location.kind.is_indexed_by_gpu() {
+        if location.kind == MemoryKind::Storage {
+            let entry = self.storage.get(location.index as usize);
+            return entry.and_then(|entry| entry.numa_node).unwrap_or(0);
+        } else if !location.kind.is_indexed_by_gpu() {
             return location.index;
         }
         self.gpus.get(location.index as usize).and_then(|gpu| gpu.numa_node).unwrap_or(0)

@@ -13,7 +13,7 @@ pub(crate) struct Tuning {
     pub cache_hint: Option<CacheHint>,
     /// `G`: accesses that a thread has in flight.
     pub unroll: Option<u32>,
-    /// `G`: threads in a block.
+    /// `G` and `T`: threads in a block.
     pub block_size: Option<u32>,
     /// `G`: bytes in an access.
     pub word_size: Option<u32>,
@@ -27,17 +27,67 @@ pub(crate) struct Tuning {
     pub on_chip: bool,
     /// `G`: time one thread's chain of dependent loads from the source, in place of reading it all.
     pub chase: bool,
-    /// `D`: move the payload in copies of this many bytes.
+    /// `D`, `B` and `F`: move the payload in copies or blocks of this many bytes.
     pub chunk_bytes: Option<u64>,
     /// `D`: leave it to the runtime whether a copy engine or a kernel copies, as a program does.
     pub runtime_chooses_engine: bool,
     /// `C`: call the C library's `memcpy` in place of our own loop.
     pub libc: bool,
+    /// `G` on AMD: the XCC that runs it, where the executor names none.
+    pub xcc: Option<u32>,
+    /// `G`: time this, and move nothing.
+    pub probe: Option<Probe>,
+    /// `T`: the shared memory that a block stages its tiles in.
+    pub shared_bytes: Option<u32>,
+    /// `D` on AMD: copy through the HSA runtime, and not through HIP.
+    pub hsa: bool,
+    /// `F`: how a file's data reaches a GPU.
+    pub file_route: Option<FileRoute>,
+    pub timer: Timer,
+}
+
+/// How a GPU's work is timed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Timer {
+    /// By the GPU's events, with the work queued ahead behind a gate.
+    #[default]
+    Gated,
+    /// By the GPU's events, while the host queues the work.
+    Events,
+    /// By the host's clock, from queueing the work until its end is seen.
+    Host,
+}
+
+/// A time of the GPU itself. Each is repeated as often as there are sub-iterations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Probe {
+    /// The launch of a kernel that does nothing.
+    Launch,
+    /// One reading of the clock that kernels are timed by.
+    ClockRead,
+    /// How far the blocks' readings of that clock lie apart.
+    ClockSpread { after_barrier: bool, ignored_xccs: u32 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum FileRoute {
+    /// cuFile or hipFile
+    Library,
+    /// Direct I/O into pinned buffers, overlapped with copies
+    Ring,
 }
 
 impl Tuning {
     pub(crate) const UNROLLS: [u32; 9] = [1, 2, 3, 4, 5, 6, 7, 8, 16];
     pub(crate) const WORD_SIZES: [u32; 3] = [4, 8, 16];
+
+    /// What direct I/O needs of every offset, length and address.
+    pub(crate) const SECTOR_BYTES: u64 = 4096;
+    /// The most that Linux moves in one call, as a power of two.
+    pub(crate) const MAX_FILE_BLOCK_BYTES: u64 = 1 << 30;
+    /// The bytes in one read or write of executor `F`, and how many are under way.
+    pub(crate) const FILE_BLOCK_BYTES: u64 = 1 << 20;
+    pub(crate) const FILE_DEPTH: u32 = 8;
 
     pub(crate) fn passes(&self) -> u32 {
         self.sub_iterations.unwrap_or(1)

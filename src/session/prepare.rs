@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::figures::Cells;
 use super::{Request, Session, Size, Workload, options, weaknesses};
 use crate::backends::Hardware;
-use crate::engine::{Engine, PADDING_BYTES};
+use crate::engine::{Engine, PADDING_BYTES, Verify};
 use crate::error::{Error, Result};
 use crate::judge::limits;
 use crate::plan::hosts::Hosts;
@@ -47,7 +47,7 @@ impl Session {
         let plan = ranks.agree(plan.and_then(|plan| planner.check(&plan).map(|()| plan)))?;
 
         let mut hardware = Hardware::new(systems[rank as usize].clone(), settings.timeout);
-        hardware.nic_options = request.nics.clone();
+        (hardware.nic_options, hardware.pages) = (request.nics.clone(), settings.pages);
         hardware.open_gpus(&gpus_in(&plan, rank));
         for gpu in &mut hardware.system.gpus {
             let users = hosts.users_of_card(rank as usize, &gpu.pci_address);
@@ -186,10 +186,13 @@ impl Planner<'_> {
             return Err(Error::input(format!("--size would have no effect: {why}")));
         }
         let tests = tests_of(plan);
-        validate::check_supported(&tests)?;
+
         validate::check(&tests, self.systems, &Inventory::of(self.systems))?;
         if settings.pattern.is_some() {
             validate::check_pattern_applies(tests.iter().flat_map(|test| &test.transfers))?;
+        }
+        if settings.pages.is_some() {
+            validate::check_pages_apply(&tests, self.systems.len())?;
         }
         let uses_nics = plan.rank_tests.iter().any(|rank_test| rank_test.uses_nics);
         nics.check_take_effect(uses_nics || self.workload.may_leave_nics_unused())
@@ -249,6 +252,13 @@ impl Planner<'_> {
             notes.push(Note::new("size-lowered", text));
         }
         validate::check_memory(&tests_of(&plan), own, self.rank, PADDING_BYTES)?;
+        let is_verified = settings.verify != Verify::Off;
+        validate::check_storage_use(
+            &tests_of(&plan),
+            (own, self.rank),
+            settings.least_rounds(),
+            is_verified,
+        )?;
         notes.extend(logical_gpus(own).into_iter().chain(plan.layout.notes()));
         let report = Report {
             host: own.host.clone(),
@@ -271,7 +281,8 @@ fn gpus_in(plan: &RankPlan, rank: u32) -> Vec<u32> {
     let transfers =
         plan.rank_tests.iter().flat_map(RankTest::transfers).map(|(_, transfer)| transfer);
     for route in transfers.flat_map(Transfer::routes) {
-        gpus.extend(route.mover.kind.is_gpu().then_some(route.mover.index));
+        let mover = route.mover;
+        gpus.extend((mover.kind.is_gpu() && mover.rank == rank).then_some(mover.index));
         let memories = route.locations().filter(|at| at.rank == rank && at.kind.is_on_gpu());
         gpus.extend(memories.map(|at| at.index));
     }

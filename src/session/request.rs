@@ -151,5 +151,11 @@ pub(crate) fn options(settings: &Settings, sizes: SizeRange) -> BTreeMap<String,
         ("verify", value_name(settings.verify)),
     ];
     let pattern = settings.pattern.as_ref().map(|pattern| ("pattern", pattern.to_string()));
-    options.into_iter().chain(pattern).map(|(name, value)| (name.into(), value)).collect()
+    let pages = settings.pages.map(|pages| ("pages", value_name(pages)));
+    options
+        .into_iter()
+        .chain(pattern)
+        .chain(pages)
+        .map(|(name, value)| (name.into(), value))
+        .collect()
 }

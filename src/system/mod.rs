@@ -9,6 +9,7 @@ pub(crate) mod numa;
 pub(crate) mod pcie;
 mod placement;
 mod runtime;
+mod storage;
 pub(crate) mod survey;
 mod sysroot;
 
@@ -16,6 +17,7 @@ pub(crate) use capture::Source;
 pub(crate) use counters::Counters;
 pub use model::*;
 pub(crate) use runtime::{Inventory, RuntimeCause, RuntimeFailure};
+pub(crate) use storage::{Storage, StorageKind};
 pub(crate) use sysroot::Sysroot;
 
 use crate::error::{Error, Result};

@@ -39,6 +39,9 @@ pub struct System {
     pub gpus: Vec<Gpu>,
     /// The RDMA NICs, by name. A NIC's position here is its index in a transfer (`I0`).
     pub nics: Vec<Nic>,
+    /// What `--storage` named. An entry's position here is its index in a transfer (`S0`).
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) storage: Vec<super::Storage>,
     /// Whether `--nics` chose them, so that a preset takes them all.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) nics_were_named: bool,
@@ -164,6 +167,9 @@ pub struct Gpu {
     pub clock_khz: u32,
     /// Copy engines that run beside kernels, where the runtime tells.
     pub copy_engines: Option<u32>,
+    /// On AMD: the dies of compute units that a sub-index can name, where the runtime tells.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub xccs: Option<u32>,
     /// All its memory.
     pub memory_bytes: u64,
     /// Its free memory. Asking takes a context, so it is known only for GPUs that a run uses.
@@ -186,6 +192,8 @@ pub struct Gpu {
     pub runs_kernels: bool,
     /// Whether it has the bulk asynchronous copy that executor `T` uses.
     pub bulk_copy: bool,
+    /// Whether its runtime has the batched copy that executor `B` uses.
+    pub batched_copy: bool,
     /// Whether the host's CPUs can address all of its memory.
     pub host_addressable: bool,
     /// Whether it reaches host memory over a link of its own, not over PCIe.
@@ -204,6 +212,11 @@ impl Gpu {
         let has_address = !self.pci_address.is_empty();
         self.ordinal == other.ordinal
             || has_address && card_address(&self.pci_address) == card_address(&other.pci_address)
+    }
+
+    /// The shared memory that a launch may ask for, beside what a kernel declares.
+    pub(crate) fn dynamic_shared_bytes(&self) -> u32 {
+        self.shared_bytes_per_block.saturating_sub(1024)
     }
 
     pub(crate) fn has_access_to(&self, peer: u32) -> bool {

@@ -34,7 +34,8 @@ const GROUPS: [(&str, &[(&str, &str)]); 3] = [
 ];
 /// The kernels have no structs of these names. `GROUPS` and `FACTS` cover their fields.
 const ONLY_IN_RUST: [&str; 2] = ["Strides", "Results"];
-const FACTS: [&str; 10] = [
+const FACTS: [&str; 11] = [
+    "__builtin_offsetof(rust::Results, worked_blocks) == WORKED_BLOCKS_OFFSET",
     "rust::SWEEP_THREADS == SWEEP_THREADS",
     "rust::SWEEP_SAMPLES == SWEEP_SAMPLES",
     "rust::SWEEP_MOST_COUNTED == SWEEP_MOST_COUNTED",

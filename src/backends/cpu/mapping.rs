@@ -10,18 +10,27 @@ use crate::units::approximate_size;
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Pages {
-    /// Whatever the system gives an ordinary program.
+    /// Whatever the system gives an ordinary program
+    #[value(skip)]
     Ordinary,
-    /// Transparent huge pages, where the system has them.
+    /// Transparent huge pages, where the system has them
     Huge,
+    /// The smallest that there are
+    Small,
+}
+
+impl Pages {
+    fn bytes(self) -> usize {
+        if self == Self::Huge { HUGE_PAGE_BYTES } else { page_bytes() }
+    }
 }
 
 pub(crate) struct Mapping {
     address: usize,
     length: usize,
-    huge: bool,
+    pages: Pages,
 }
 
 impl Mapping {
@@ -30,15 +39,16 @@ impl Mapping {
         let failed = |error: io::Error| {
             Error::failed(format!("cannot map {} of host memory: {error}", approximate_size(bytes)))
         };
-        let huge = pages == Pages::Huge && bytes >= HUGE_PAGE_BYTES as u64 / 2;
-        let alignment = if huge { HUGE_PAGE_BYTES } else { page_bytes() };
+        let is_short = pages == Pages::Huge && bytes < HUGE_PAGE_BYTES as u64 / 2;
+        let pages = if is_short { Pages::Ordinary } else { pages };
+        let alignment = pages.bytes();
         let length = (bytes.clamp(1, 1 << 62) as usize).next_multiple_of(alignment);
         let slack = alignment - page_bytes();
         let start = map(0, length + slack, 0).map_err(failed)?;
         let address = start.next_multiple_of(alignment);
-        drop(Self { address: start, length: address - start, huge });
-        drop(Self { address: address + length, length: slack - (address - start), huge });
-        let mapping = Self { address, length, huge };
+        drop(Self { address: start, length: address - start, pages });
+        drop(Self { address: address + length, length: slack - (address - start), pages });
+        let mapping = Self { address, length, pages };
         mapping.advise();
         Ok(mapping)
     }
@@ -46,27 +56,29 @@ impl Mapping {
     /// Gives the pages of the first `bytes` back to the kernel, and maps untouched ones at the
     /// same address and length. Only if another thread takes that address meanwhile does it move.
     pub(crate) fn remap(&mut self, bytes: usize) -> Result<()> {
-        let (address, length, huge) = (self.address, self.length, self.huge);
-        let front = bytes.next_multiple_of(if huge { HUGE_PAGE_BYTES } else { page_bytes() });
-        let front = front.min(length);
-        drop(Self { address, length: front, huge });
+        let (address, length, pages) = (self.address, self.length, self.pages);
+        let front = bytes.next_multiple_of(pages.bytes()).min(length);
+        drop(Self { address, length: front, pages });
         match map(address, front, libc::MAP_FIXED_NOREPLACE) {
             Ok(start) if start == address => self.advise(),
             elsewhere => {
                 // A kernel that does not know the flag takes the address as a hint.
-                drop(elsewhere.map(|address| Self { address, length: front, huge }));
+                drop(elsewhere.map(|address| Self { address, length: front, pages }));
                 (self.address, self.length) = (address + front, length - front);
-                *self = Self::new(length as u64, if huge { Pages::Huge } else { Pages::Ordinary })?;
+                *self = Self::new(length as u64, pages)?;
             }
         }
         Ok(())
     }
 
     fn advise(&self) {
-        if self.huge {
-            // SAFETY: our own mapping. Without huge pages the advice fails, which is harmless.
-            unsafe { libc::madvise(self.as_ptr().cast(), self.length, libc::MADV_HUGEPAGE) };
-        }
+        let advice = match self.pages {
+            Pages::Ordinary => return,
+            Pages::Huge => libc::MADV_HUGEPAGE,
+            Pages::Small => libc::MADV_NOHUGEPAGE,
+        };
+        // SAFETY: our own mapping. Without huge pages the advice fails, which is harmless.
+        unsafe { libc::madvise(self.as_ptr().cast(), self.length, advice) };
     }
 
     pub(crate) fn as_ptr(&self) -> *mut u8 {

@@ -45,6 +45,11 @@ impl Team {
         self.pool.broadcast(|worker| work(share(&span, worker.index(), worker.num_threads())))
     }
 
+    /// Has every thread do `work`, and waits for them all.
+    pub(crate) fn each<T: Send>(&self, work: impl Fn() -> T + Sync) -> Vec<T> {
+        self.pool.broadcast(|_| work())
+    }
+
     /// Gives each thread its number, and does not wait.
     pub(super) fn start(&self, work: impl Fn(usize) + Send + Sync + 'static) {
         self.pool.spawn_broadcast(move |worker| work(worker.index()));

@@ -59,7 +59,7 @@ impl Buffer {
     pub(crate) fn new(location: Location, bytes: u64, provider: &dyn Provider) -> Result<Self> {
         let for_gpu = location.kind.is_on_gpu().then_some(location.index);
         Ok(Self {
-            memory: provider.allocate(Request { location, bytes, for_gpu })?,
+            memory: provider.allocate(Request::new(location, bytes, for_gpu))?,
             bytes,
             location,
         })

@@ -78,6 +78,8 @@ pub(super) struct Move {
     pub key: [u32; 4],
     pub stencil: Stencil,
     pub buffers: [u64; 32],
+    pub xcc: u32,
+    pub xccs: u32,
 }
 
 /// What a move leaves for the host.
@@ -87,6 +89,7 @@ pub(super) struct Results {
     pub checksums: [[u32; CHECKSUM_SLOT_BYTES / 4]; CHECKSUM_SLOTS],
     pub not_start: u64,
     pub end: u64,
+    pub worked_blocks: u64,
 }
 
 #[repr(C)]
@@ -118,6 +121,25 @@ pub(super) struct Chase {
     pub line_bytes: u32,
     pub steps: u32,
     pub key: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+pub(super) struct ClockReading {
+    pub first: u64,
+    pub last: u64,
+    pub xcc: u32,
+    pub finished: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+pub(super) struct ClockProbe {
+    pub readings: u64,
+    pub arrivals: u64,
+    pub timeout_ticks: u64,
+    pub reads: u32,
+    pub unused: u32,
 }
 
 #[repr(C)]
@@ -181,4 +203,4 @@ pub(super) struct Operands {
 const _: () =
     assert!(size_of::<Timed>() == 16 && size_of::<PingPong>() == 48 && size_of::<Chase>() == 32);
 const _: () =
-    assert!(size_of::<Image>() == 320 && size_of::<Verdict>() == 32 && size_of::<Move>() == 392);
+    assert!(size_of::<Image>() == 320 && size_of::<Verdict>() == 32 && size_of::<Move>() == 400);

@@ -39,7 +39,7 @@ impl GpuArena {
 
     /// Makes its GPU the thread's current device.
     pub(crate) fn select(&self) -> Result<()> {
-        self.context.card.call("", |_| 0)
+        self.context.card.select()
     }
 
     /// The runtime's own handle.

@@ -75,6 +75,20 @@ impl Card {
         self.check(doing, call(&self.driver.api))
     }
 
+    /// Makes this the thread's current device, for another library.
+    pub(super) fn select(&self) -> Result<()> {
+        self.call("", |_| 0)
+    }
+
+    pub(super) fn device_id(&self) -> c_int {
+        self.device.id
+    }
+
+    /// How long a kernel waits for another. Giving up before the host does leaves the card usable.
+    pub(super) fn patience_ticks(&self) -> u64 {
+        (self.timeout.as_secs_f64().min(10.0) / 2.0 * self.ticks_per_second) as u64
+    }
+
     fn check(&self, doing: &str, code: Code) -> Result<()> {
         if code == ECC_UNCORRECTABLE {
             self.had_uncorrectable_error.store(true, Ordering::Relaxed);

@@ -7,12 +7,15 @@ use std::time::Duration;
 use super::card::{Card, stuck_cards};
 use super::dma::BlockingCopy;
 use super::executor::GpuExecutor;
+use super::hsa::HsaCopy;
 use super::memory::{DeviceMemory, GpuContext};
 use super::peers::Peers;
 use super::resources::Pinned;
+use super::shared::{Mapped, SharedHandle};
 use crate::backends::cpu::{HostMemory, HostSpan, Owner, Team, prefer_node_during};
 use crate::backends::{Executor, Job, Memory, Request, SweptMemory};
 use crate::error::{Error, Result};
+use crate::plan::{Location, MemoryKind};
 use crate::system::{Gpu, System};
 
 pub(crate) struct Cards {
@@ -67,8 +70,31 @@ impl Cards {
     }
 
     pub(crate) fn allocate(&self, request: Request) -> Result<Arc<dyn Memory>> {
-        let context = self.context(request.location.index)?;
-        Ok(Arc::new(DeviceMemory::new(&context, request.location.kind, request.bytes)?))
+        let Request { location, bytes, for_gpu, sharing } = request;
+        let context = self.context(location.index)?;
+        let Some(sharing) = sharing else {
+            return Ok(Arc::new(DeviceMemory::new(&context, location.kind, bytes)?));
+        };
+        let mapped = Mapped::create(&context.card, location.kind, bytes, sharing)?;
+        self.grant(&mapped, for_gpu.as_slice())?;
+        Ok(Arc::new(DeviceMemory::shared(&context, mapped, bytes)))
+    }
+
+    /// `gpus` is not empty.
+    pub(crate) fn import(
+        &self,
+        handle: &SharedHandle,
+        bytes: u64,
+        gpus: &[u32],
+    ) -> Result<Arc<dyn Memory>> {
+        let context = self.context(gpus[0])?;
+        let mapped = Mapped::import(&context.card, handle, bytes)?;
+        self.grant(&mapped, &gpus[1..])?;
+        Ok(Arc::new(DeviceMemory::shared(&context, mapped, bytes)))
+    }
+
+    fn grant(&self, mapped: &Mapped, gpus: &[u32]) -> Result<()> {
+        gpus.iter().try_for_each(|&gpu| mapped.grant(&self.context(gpu)?.card))
     }
 
     pub(crate) fn swept_memory(&self, gpu: u32, bytes: u64) -> Result<SweptMemory> {
@@ -113,7 +139,9 @@ impl Cards {
         let mut needed = Peers::default();
         for job in jobs {
             let card = &self.context(job.mover().index)?.card;
-            for location in job.transfer.locations().filter(|location| location.kind.is_on_gpu()) {
+            for location in
+                job.transfer.locations().filter(|at| at.kind.is_on_gpu() && at.rank == job.rank)
+            {
                 needed.add(card, &self.context(location.index)?.card);
             }
         }
@@ -133,11 +161,18 @@ impl Cards {
         // Each answer follows its ping, so that the two get different hardware queues.
         let mut jobs: Vec<_> = jobs.iter().copied().chain(&answers).collect();
         jobs.sort_by_key(|job| job.index);
+        jobs.retain(|job| job.mover().rank == job.rank);
         self.enable_peers(&jobs)?;
         for job in jobs {
             let context = self.context(job.mover().index)?;
-            if BlockingCopy::is_needed_for(&job.transfer, context.card.gpu.vendor) {
-                executors.push(Box::new(BlockingCopy::new(&context.card, job, system)?));
+            let thread = || {
+                let nearest = Location::new(MemoryKind::NearestPinned, job.mover().index);
+                Team::within(1, &system.numa_nodes[system.node_index(nearest) as usize].cpus)
+            };
+            if job.transfer.uses_hsa() {
+                executors.push(Box::new(HsaCopy::new(&context.card, job, system, thread()?)?));
+            } else if BlockingCopy::is_needed_for(&job.transfer, context.card.gpu.vendor) {
+                executors.push(Box::new(BlockingCopy::new(&context.card, job, thread()?)?));
             } else {
                 by_card
                     .entry(context.card.gpu.ordinal)

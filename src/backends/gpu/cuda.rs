@@ -31,6 +31,8 @@ const CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: c_int = 97;
 const CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED: c_int = 124;
 const CU_MEMHOSTALLOC_WRITECOMBINED: c_uint = 4;
 const CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: c_int = 8;
+/// The releases of HIP that have fabric handles give them the same number.
+pub(super) const CU_MEM_HANDLE_TYPE_FABRIC: c_int = 8;
 const CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD: c_int = 1;
 /// The SDK's stub answers every call with this, the one for names included.
 const CUDA_ERROR_STUB_LIBRARY: Code = 34;

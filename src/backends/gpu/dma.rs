@@ -12,7 +12,7 @@ use crate::backends::{Executor, Job, Memory, Outcome, Poll, Shape};
 use crate::error::Result;
 use crate::integrity::Content;
 use crate::plan::{ExecutorKind, Location, MemoryKind, Transfer};
-use crate::system::{System, Vendor};
+use crate::system::Vendor;
 use crate::units::format_size;
 
 pub(super) struct Copies {
@@ -48,7 +48,7 @@ impl Copies {
 }
 
 /// The runtimes know host memory by the host's address.
-fn address(memory: &dyn Memory) -> u64 {
+pub(super) fn address(memory: &dyn Memory) -> u64 {
     memory.host_address().map(|host| host as u64).or(memory.device_address()).unwrap_or(0)
 }
 
@@ -103,11 +103,11 @@ impl BlockingCopy {
         transfer.route.mover.kind == ExecutorKind::Dma && (within_host || pageable)
     }
 
-    pub(super) fn new(card: &Arc<Card>, job: &Job, system: &System) -> Result<Self> {
-        let nearest = Location::new(MemoryKind::NearestPinned, job.transfer.route.mover.index);
-        let node = &system.numa_nodes[system.node_index(nearest) as usize];
-        let gate = GatedTeam::new(Team::within(1, &node.cpus)?);
-        Ok(Self { work: Arc::new((Stream::new(card)?, Copies::new(job))), gate })
+    pub(super) fn new(card: &Arc<Card>, job: &Job, team: Team) -> Result<Self> {
+        Ok(Self {
+            work: Arc::new((Stream::new(card)?, Copies::new(job))),
+            gate: GatedTeam::new(team),
+        })
     }
 }
 

@@ -35,6 +35,7 @@ pub(super) struct Handle(pub usize);
 /// Declares a table of functions, each with its name in every library that the table is for.
 macro_rules! functions {
     ($table:ident { $($field:ident: fn($($argument:ty),*) $(-> $output:ty)? = $($name:literal)|+;)+ }) => {
+        #[derive(Clone, Copy)]
         pub(super) struct $table {
             $(pub $field: unsafe extern "C" fn($($argument),*) -> functions!(@output $($output)?),)+
         }
@@ -132,6 +133,11 @@ pub(super) trait Dialect: Send + Sync {
     fn create_masked_stream(&self, _mask: &[u32], _stream: &mut Handle) -> Option<Code> {
         None
     }
+    /// Whether importing memory takes the address of a file descriptor, and not its number.
+    fn imports_descriptor_by_pointer(&self) -> bool {
+        false
+    }
+
     /// Exports device memory, if this version of the library can.
     fn export_dma_buf(&self, card: &Card, address: u64, bytes: u64) -> Result<DmaBuf>;
     /// An allocation must be a multiple of this, for all of it to be exported.
@@ -164,6 +170,11 @@ impl Driver {
     pub(super) fn get() -> Result<&'static Self, String> {
         let Loaded { driver, failures } = Loaded::get();
         driver.as_ref().ok_or_else(|| RuntimeFailure::join(failures))
+    }
+
+    /// Its column in a table of functions that has names for both vendors.
+    pub(super) fn column(&self) -> usize {
+        self.vendor as usize
     }
 
     pub(super) fn check(&self, doing: &str, code: Code) -> Result<()> {

@@ -5,15 +5,16 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::abi;
+use super::batch::Batch;
 use super::dma::Copies;
-use super::kernel;
-use super::latency::Probe;
+use super::latency::Latency;
 use super::memory::GpuContext;
 use super::resources::{Event, Launch, Pinned, SLEEP_TIME, SPIN, Stream, argument};
+use super::{kernel, probes};
 use crate::backends::{Executor, Job, Outcome, Poll, Shape};
 use crate::error::{Error, Result};
 use crate::integrity::Content;
-use crate::plan::ExecutorKind;
+use crate::plan::{ExecutorKind, Timer};
 use crate::report::Note;
 use crate::system::System;
 
@@ -34,6 +35,11 @@ pub(super) trait Task {
     fn takes_cu_mask(&self) -> bool {
         false
     }
+    /// Whether one operation may be more than a queue holds, so that it cannot wait at a gate.
+    fn may_fill_its_queue(&self) -> bool {
+        false
+    }
+
     /// Readies an iteration, ahead of the gate.
     fn prepare(&mut self, stream: &Stream, contents: &[Content]) -> Result<()>;
     fn enqueue(&self, stream: &Stream, operation: u64) -> Result<()>;
@@ -58,6 +64,8 @@ struct Lane {
     start: Event,
     end: Event,
     queued: u64,
+    /// When its queueing began and when its end was seen, in the host's seconds from the release.
+    on_host: [Option<f64>; 2],
 }
 
 pub(super) struct GpuExecutor {
@@ -67,10 +75,11 @@ pub(super) struct GpuExecutor {
     streams: Vec<Stream>,
     lanes: Vec<Lane>,
     gate: Pinned,
+    timer: Timer,
     gated: bool,
     ran_ungated: bool,
     release: Event,
-    released: Instant,
+    released: Option<Instant>,
 }
 
 impl GpuExecutor {
@@ -78,12 +87,12 @@ impl GpuExecutor {
         let card = &context.card;
         let (mut tasks, mut kernels): (Vec<Box<dyn Task>>, _) = (Vec::new(), Vec::new());
         for &job in jobs {
-            if job.transfer.is_latency() {
-                tasks.push(Box::new(Probe::new(context, job)?));
-            } else if job.mover().kind == ExecutorKind::Dma {
-                tasks.push(Box::new(Copies::new(job)));
-            } else {
-                kernels.push(job);
+            match (job.transfer.tuning.probe, job.mover().kind) {
+                (Some(probe), _) => tasks.push(probes::task(context, job, probe)?),
+                _ if job.transfer.is_latency() => tasks.push(Box::new(Latency::new(context, job)?)),
+                (_, ExecutorKind::Dma) => tasks.push(Box::new(Copies::new(job))),
+                (_, ExecutorKind::Batch) => tasks.push(Box::new(Batch::new(card.driver, job)?)),
+                _ => kernels.push(job),
             }
         }
         tasks.extend(kernel::tasks(context, &kernels, system)?);
@@ -96,17 +105,25 @@ impl GpuExecutor {
         // Kernels come first, so that none lands on a shared stream that lacks their mask.
         tasks.sort_by_key(|task| !task.takes_cu_mask());
         let streams = tasks.iter().take(MAX_STREAMS).map(|task| stream(&**task));
-        let lane =
-            |task| Ok(Lane { task, start: Event::new(card)?, end: Event::new(card)?, queued: 0 });
+        let lane = |task| {
+            Ok(Lane {
+                task,
+                start: Event::new(card)?,
+                end: Event::new(card)?,
+                queued: 0,
+                on_host: [None; 2],
+            })
+        };
         Ok(Self {
             context: context.clone(),
             streams: streams.collect::<Result<_>>()?,
             lanes: tasks.into_iter().map(lane).collect::<Result<_>>()?,
             gate: Pinned::allocate(card, size_of::<abi::Gate>() as u64, 0)?,
+            timer: jobs[0].transfer.tuning.timer,
             gated: false,
             ran_ungated: false,
             release: Event::new(card)?,
-            released: Instant::now(),
+            released: None,
         })
     }
 
@@ -119,7 +136,9 @@ impl GpuExecutor {
         self.gate().open.store(0, Ordering::SeqCst);
         self.gate().expired.store(0, Ordering::SeqCst);
         let GpuContext { card, stream: control, .. } = &*self.context;
-        self.gated = card.gpu.runs_kernels && !card.launches_block.load(Ordering::Relaxed);
+        self.gated = self.timer != Timer::Host
+            && card.gpu.runs_kernels
+            && !card.launches_block.load(Ordering::Relaxed);
         if self.gated {
             let launch = Launch::new(card.function("gate")?, 1, 1);
             let timeout_ticks = (GATE_TIMEOUT.as_secs_f64() * card.ticks_per_second) as u64;
@@ -138,10 +157,16 @@ impl GpuExecutor {
         let each = (BATCH / self.lanes.len() as u64).max(1);
         let mut all_queued = true;
         for (lane, stream) in self.lanes.iter_mut().zip(self.streams.iter().cycle()) {
+            if self.released.is_none()
+                && (self.timer != Timer::Gated || lane.task.may_fill_its_queue())
+            {
+                continue;
+            }
             let total = lane.task.operations();
             let batch = lane.queued..total.min(lane.queued + each);
             for operation in batch.clone() {
                 if operation == 0 {
+                    lane.on_host = [self.released.map(|at| at.elapsed().as_secs_f64()), None];
                     stream.record(&lane.start)?;
                 }
                 lane.task.enqueue(stream, operation)?;
@@ -153,6 +178,21 @@ impl GpuExecutor {
             all_queued &= lane.queued == total;
         }
         Ok(all_queued)
+    }
+
+    /// Tells whether all lanes have ended.
+    fn note_ends(&mut self) -> Result<bool> {
+        let mut all_ended = true;
+        for (lane, stream) in self.lanes.iter_mut().zip(self.streams.iter().cycle()) {
+            if lane.on_host[1].is_none() && stream.is_idle()? {
+                lane.on_host[1] = self.released.map(|at| at.elapsed().as_secs_f64());
+            }
+            all_ended &= lane.on_host[1].is_some();
+            if !all_ended && self.timer != Timer::Host {
+                break;
+            }
+        }
+        Ok(all_ended)
     }
 }
 
@@ -170,6 +210,7 @@ impl Executor for GpuExecutor {
     }
 
     fn arm(&mut self) -> Result<()> {
+        self.released = None;
         self.close_gate()?;
         self.feed().map(drop)
     }
@@ -179,28 +220,30 @@ impl Executor for GpuExecutor {
             std::hint::spin_loop();
         }
         self.gate().open.store(1, Ordering::SeqCst);
-        self.released = at;
+        self.released = Some(at);
     }
 
     fn poll(&mut self) -> Result<Poll> {
         if !self.feed()? {
             return Ok(Poll::Pending(Duration::ZERO));
         }
-        for stream in &self.streams {
-            if !stream.is_idle()? {
-                return Ok(Poll::Pending(if self.released.elapsed() < SPIN {
-                    Duration::ZERO
-                } else {
-                    SLEEP_TIME
-                }));
-            }
+        if !self.note_ends()? {
+            let spins =
+                self.timer == Timer::Host || self.released.is_some_and(|at| at.elapsed() < SPIN);
+            return Ok(Poll::Pending(if spins { Duration::ZERO } else { SLEEP_TIME }));
         }
-        self.ran_ungated |= !self.gated || self.gate().expired.load(Ordering::SeqCst) != 0;
+        self.ran_ungated |= self.timer == Timer::Gated
+            && (!self.gated || self.gate().expired.load(Ordering::SeqCst) != 0);
         let released_at = self.gated.then(|| self.gate().opened_at.load(Ordering::SeqCst));
         let mut outcomes = Vec::new();
         for lane in &self.lanes {
-            let start = lane.start.seconds_since(&self.release)?;
-            let end = start + lane.end.seconds_since(&lane.start)?;
+            let (start, end) = match lane.on_host {
+                [Some(start), Some(end)] if self.timer == Timer::Host => (start, end),
+                _ => {
+                    let start = lane.start.seconds_since(&self.release)?;
+                    (start, start + lane.end.seconds_since(&lane.start)?)
+                }
+            };
             outcomes.extend(lane.task.outcomes(Timing { start, end, released_at })?);
         }
         Ok(Poll::Done(outcomes))

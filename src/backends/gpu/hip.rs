@@ -39,6 +39,7 @@ const hipHostMallocUncached: c_uint = 0x1000_0000;
 const hipHostMallocNumaUser: c_uint = 0x2000_0000;
 const hipHostMallocCoherent: c_uint = 0x4000_0000;
 const hipHostMallocNonCoherent: c_uint = 0x8000_0000;
+pub(super) const hipMemAllocationTypeUncached: c_int = 0x4000_0000;
 const hipMemcpyDefault: c_int = 4;
 const hipMemcpyDeviceToDeviceNoCU: c_int = 1024;
 const HSA_AMD_LINK_INFO_TYPE_PCIE: c_uint = 2;
@@ -48,6 +49,7 @@ const HSA_AMD_LINK_INFO_TYPE_XGMI: c_uint = 4;
 type Release = (c_int, c_int);
 const FIRST_WITH_ENGINE_COPIES: Release = (6, 1);
 const FIRST_WITH_UNCACHED_HOST_MEMORY: Release = (7, 0);
+const FIRST_WITH_DESCRIPTORS_BY_VALUE: Release = (7, 1);
 /// The wall clock, for a runtime that does not tell.
 const USUAL_TICKS_PER_SECOND: f64 = 100e6;
 const TICKS_PER_SECOND_BEFORE_MI300: f64 = 25e6;
@@ -84,7 +86,7 @@ fn release_of(version: c_int) -> Release {
 }
 
 /// Newer releases of ROCm lie in a folder such as `core-7.10` below the root. The newest is first.
-fn library_folders() -> Vec<PathBuf> {
+pub(super) fn library_folders() -> Vec<PathBuf> {
     let chosen = std::env::var_os("ROCM_PATH").filter(|path| !path.is_empty());
     let with_releases = |root: PathBuf| {
         let release = |entry: std::fs::DirEntry| {
@@ -252,6 +254,10 @@ impl Dialect for Hip {
     fn create_masked_stream(&self, mask: &[u32], stream: &mut Handle) -> Option<Code> {
         // SAFETY: it reads the words that it is told of, and writes one handle.
         Some(unsafe { (self.create_masked_stream)(stream, mask.len() as u32, mask.as_ptr()) })
+    }
+
+    fn imports_descriptor_by_pointer(&self) -> bool {
+        self.release() < FIRST_WITH_DESCRIPTORS_BY_VALUE
     }
 
     fn export_dma_buf(&self, card: &Card, address: u64, bytes: u64) -> Result<DmaBuf> {

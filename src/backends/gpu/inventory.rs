@@ -4,11 +4,12 @@ use std::ffi::{CStr, c_char, c_int};
 
 use super::driver::{Code, Driver};
 use super::loader::Loaded;
+use super::{batch, hsa};
 use crate::error::Result;
-use crate::system::System;
 use crate::system::{
     Gpu, GpuRuntime, HardwareQueues, Inventory, PeerLink, RuntimeCause, RuntimeFailure,
 };
+use crate::system::{System, Vendor};
 
 /// The runtime and its GPUs, or why there are none.
 pub(crate) fn inventory() -> Inventory {
@@ -65,13 +66,18 @@ fn describe(driver: &Driver, ordinal: u32, id: c_int, all: &[c_int]) -> Result<G
     // SAFETY: it writes one `size_t`.
     let memory =
         driver.query("asking for memory", |n| unsafe { (driver.api.device_memory)(n, id) });
-    Ok(Gpu {
+    let mut gpu = Gpu {
         ordinal,
+        batched_copy: batch::is_available(driver),
         vendor: driver.vendor,
         name: text(driver.api.device_name)?,
         pci_address: text(driver.api.device_address)?.to_ascii_lowercase(),
         memory_bytes: memory? as u64,
         peers: all.iter().map(link).collect(),
         ..driver.dialect.describe(driver, id)?
-    })
+    };
+    if gpu.vendor == Vendor::Amd {
+        hsa::count_engines(driver, &mut gpu);
+    }
+    Ok(gpu)
 }

@@ -12,7 +12,7 @@ use super::memory::{GpuContext, StencilTable, stencil_argument};
 use super::resources::{Allocation, Launch, Stream, argument};
 use super::shape::{Grid, Ring, Setting};
 use crate::backends::{Job, Outcome, Shape};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::integrity::Content;
 use crate::plan::{ExecutorKind, MemoryKind, value_name};
 use crate::system::System;
@@ -40,7 +40,8 @@ pub(super) fn tasks(
         let repeats_in_kernel = cached && !is_bulk && tuning.passes() > 1;
         let on_host = route.locations().any(|location| !location.kind.is_on_gpu());
         let over_pcie = on_host && !gpu.coherent_host_link && !gpu.integrated;
-        let setting = Setting { local, repeats_in_kernel, sharers: jobs.len() as u32, over_pcie };
+        let sharers = jobs.len() as u32 * job.transfer.xcc().and(gpu.xccs).unwrap_or(1);
+        let setting = Setting { local, repeats_in_kernel, sharers, over_pcie };
         let part = Part::new(context, job, setting)?;
         match part.kernel {
             Kernel::Words(grid) if tuning.single_launch => {
@@ -92,6 +93,8 @@ impl Part {
             sources: job.sources.len() as u32,
             destinations: job.destinations.len() as u32,
             stencil: stencil_argument(stencil.as_deref()),
+            xcc: transfer.xcc().unwrap_or(0),
+            xccs: transfer.xcc().and(gpu.xccs).unwrap_or(0),
             ..Move::default()
         };
         for (slot, memory) in described.buffers.iter_mut().zip(job.buffers()) {
@@ -118,6 +121,7 @@ impl Part {
     /// The lean kernel for this very route and grid, if there is one.
     fn own_kernel(&self) -> Option<String> {
         let route = match (self.job.sources.len(), self.job.destinations.len()) {
+            _ if self.described.xccs > 0 => return None,
             (1, 0) => "read",
             (0, 1) => "write",
             (1, 1) => "copy",
@@ -132,6 +136,26 @@ impl Part {
             Kernel::Bulk(_) => Some("bulk_copy".into()),
             Kernel::OnChip => Some(format!("on_chip_{route}")),
         }
+    }
+
+    /// To keep to one XCC, it launches its blocks on each.
+    fn launched_blocks(&self) -> u32 {
+        self.described.blocks * self.described.xccs.max(1)
+    }
+
+    /// Blocks that went to another XCC leave holes, which must not pass for lost data.
+    fn check_blocks_worked(&self, results: &Results) -> Result<()> {
+        let Move { blocks, xcc, xccs, .. } = self.described;
+        let (worked, wanted) =
+            (results.worked_blocks, u64::from(blocks) * u64::from(self.launches));
+        if xccs == 0 || worked == wanted {
+            return Ok(());
+        }
+        Err(Error::failed(format!(
+            "{worked} blocks of {} worked on XCC {xcc}, and not {wanted}: this GPU does not deal blocks to its \
+         {xccs} XCCs in turn",
+            self.job.transfer
+        )))
     }
 
     fn shape(&self) -> Shape {
@@ -152,6 +176,7 @@ impl Part {
             Kernel::OnChip => vec![("through", "shared memory".into())],
         };
         details.extend(self.job.transfer.tuning.cu_mask.map(|mask| ("cu-mask", mask.to_string())));
+        details.extend(self.job.transfer.xcc().map(|xcc| ("xcc", xcc.to_string())));
         Shape::new(&self.job, Some(self.described.blocks), details)
     }
 }
@@ -179,18 +204,21 @@ impl Launches {
         };
         let (threads, shared_bytes) = match first.kernel {
             Kernel::Words(grid) => (grid.threads, 0),
-            Kernel::Bulk(ring) => (abi::BULK_THREADS, ring.stages * ring.tile_bytes),
+            Kernel::Bulk(ring) => (
+                first.job.transfer.tuning.block_size.unwrap_or(abi::BULK_THREADS),
+                ring.stages * ring.tile_bytes,
+            ),
             Kernel::OnChip => (abi::ON_CHIP_THREADS, 0),
         };
         let function = card.function(&name)?;
         if shared_bytes > 0 {
             // The most that it could need, since other launches share the function.
-            let most = card.gpu.shared_bytes_per_block.saturating_sub(1024);
+            let most = card.gpu.dynamic_shared_bytes();
             card.call("asking for shared memory", |_| {
                 card.driver.dialect.allow_shared_memory(function, most)
             })?;
         }
-        let blocks = parts.iter().map(|part| part.described.blocks).max().unwrap_or(1);
+        let blocks = parts.iter().map(Part::launched_blocks).max().unwrap_or(1);
         let results = allocate(size_of::<Results>())?;
         for (part, address) in
             parts.iter_mut().zip((results.address..).step_by(size_of::<Results>()))
@@ -206,7 +234,7 @@ impl Launches {
     /// One pass of one part, whatever else shares its launches.
     fn read_part(&self, stream: &Stream, part: &Part) -> Result<u32> {
         let described = Move { passes: 1, clocks: 0, ..part.described };
-        let launch = Launch { blocks: described.blocks, rows: 1, ..self.launch };
+        let launch = Launch { blocks: part.launched_blocks(), rows: 1, ..self.launch };
         // SAFETY: the table has room for a move, and the part's results lie at `checksums`. The
         // argument is the kernel's, and the part keeps all that it names.
         unsafe {
@@ -225,7 +253,8 @@ impl Launches {
     }
 
     fn leaves_results(&self) -> bool {
-        self.parts.len() > 1 || self.parts[0].job.destinations.is_empty()
+        let first = &self.parts[0];
+        self.parts.len() > 1 || first.job.destinations.is_empty() || first.described.xccs > 0
     }
 }
 
@@ -296,6 +325,10 @@ impl Task for Launches {
         unsafe {
             self.context.download(self.results.address, bytemuck::cast_slice_mut(&mut results))
         }?;
+        self.parts
+            .iter()
+            .zip(&results)
+            .try_for_each(|(part, results)| part.check_blocks_worked(results))?;
         let ticks_per_second = self.context.card.ticks_per_second;
         // Without a gate, the kernels' clock is tied to the events at the launch's start.
         let first_start = results.iter().map(|results| !results.not_start).min().unwrap_or(0);

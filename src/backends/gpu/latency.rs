@@ -12,7 +12,7 @@ use crate::integrity::Content;
 use crate::integrity::chain::{self, Chase};
 use crate::plan::MemoryKind;
 
-pub(super) struct Probe {
+pub(super) struct Latency {
     context: Arc<GpuContext>,
     job: Job,
     chain: Chain,
@@ -26,7 +26,7 @@ enum Chain {
     Chase(abi::Chase),
 }
 
-impl Probe {
+impl Latency {
     pub(super) fn new(context: &Arc<GpuContext>, job: &Job) -> Result<Self> {
         let card = &context.card;
         let allocate = || Allocation::new(card, MemoryKind::Device, size_of::<abi::Timed>() as u64);
@@ -44,9 +44,7 @@ impl Probe {
                 theirs: word(&job.destinations[theirs])?,
                 source: source.unwrap_or(0),
                 result,
-                // Giving up before the host does leaves the card usable.
-                timeout_ticks: (card.timeout.as_secs_f64().min(10.0) / 2.0 * card.ticks_per_second)
-                    as u64,
+                timeout_ticks: card.patience_ticks(),
                 key: 0,
                 laps: pong.laps,
             };
@@ -76,7 +74,7 @@ fn flag_offset(job: &Job) -> u64 {
     job.payload.start / 4 * 4
 }
 
-impl Task for Probe {
+impl Task for Latency {
     fn shapes(&self) -> Vec<Shape> {
         self.result.iter().map(|_| Shape::new(&self.job, None, Vec::new())).collect()
     }
@@ -104,7 +102,7 @@ impl Task for Probe {
             Chain::PingPong(side) => argument(side),
             Chain::Chase(chase) => argument(chase),
         };
-        // SAFETY: the kernel's one argument, and the probe keeps all that it names.
+        // SAFETY: the kernel's one argument, and the job keeps all that it names.
         unsafe { stream.launch(self.launch, &mut [described]) }
     }
 

@@ -7,8 +7,9 @@ use bytemuck::{Pod, bytes_of_mut, cast_slice};
 use super::abi::{self, INTEGRITY_THREADS};
 use super::card::Card;
 use super::resources::{Allocation, Launch, Pinned, Stream, argument};
+use super::shared::{Mapped, SharedHandle};
 use crate::backends::Memory;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::integrity::{self, Check, Image, Mismatch, Stencil, Stores, UNIT_BYTES};
 use crate::plan::MemoryKind;
 
@@ -114,25 +115,46 @@ impl GpuContext {
 }
 
 pub(super) struct DeviceMemory {
-    allocation: Allocation,
+    backing: Backing,
     bytes: u64,
     host_addressable: bool,
     context: Arc<GpuContext>,
 }
 
+enum Backing {
+    Own(Allocation),
+    Shared(Mapped),
+}
+
 impl DeviceMemory {
     pub(super) fn new(context: &Arc<GpuContext>, kind: MemoryKind, bytes: u64) -> Result<Self> {
         Ok(Self {
-            allocation: Allocation::new(&context.card, kind, bytes)?,
+            backing: Backing::Own(Allocation::new(&context.card, kind, bytes)?),
             bytes,
             host_addressable: kind == MemoryKind::Managed || context.card.gpu.host_addressable,
             context: context.clone(),
         })
     }
 
+    pub(super) fn shared(context: &Arc<GpuContext>, mapped: Mapped, bytes: u64) -> Self {
+        Self {
+            backing: Backing::Shared(mapped),
+            bytes,
+            host_addressable: false,
+            context: context.clone(),
+        }
+    }
+
+    fn address(&self) -> u64 {
+        match &self.backing {
+            Backing::Own(allocation) => allocation.address,
+            Backing::Shared(mapped) => mapped.address,
+        }
+    }
+
     fn address_of(&self, offset: u64, length: u64) -> u64 {
         assert!(offset + length <= self.bytes, "outside the buffer");
-        self.allocation.address + offset
+        self.address() + offset
     }
 
     /// Runs `fill` or `check`; only the second takes the `verdict`.
@@ -172,11 +194,18 @@ impl DeviceMemory {
 
 impl Memory for DeviceMemory {
     fn host_address(&self) -> Option<*mut u8> {
-        self.host_addressable.then_some(self.allocation.address as *mut u8)
+        self.host_addressable.then_some(self.address() as *mut u8)
     }
 
     fn device_address(&self) -> Option<u64> {
-        Some(self.allocation.address)
+        Some(self.address())
+    }
+
+    fn export(&self) -> Result<SharedHandle> {
+        match &self.backing {
+            Backing::Shared(mapped) => mapped.export(),
+            Backing::Own(_) => Err(Error::failed("this buffer was not made to be shared")),
+        }
     }
 
     fn fill(&self, image: &Image) -> Result<()> {

@@ -103,7 +103,8 @@ pub(super) struct Ring {
 impl Ring {
     pub(super) fn choose(transfer: &Transfer, gpu: &Gpu, setting: Setting) -> Self {
         // As with a kernel, a lone local copy is fastest with a small block for each tile.
-        if transfer.workers.is_none() && setting.local && setting.sharers == 1 {
+        let given = transfer.tuning.shared_bytes;
+        if transfer.workers.or(given).is_none() && setting.local && setting.sharers == 1 {
             let tile_bytes =
                 transfer.bytes.div_ceil(MAX_BLOCKS.into()).next_power_of_two().max(2 << 10);
             let blocks = transfer.bytes.div_ceil(tile_bytes) as u32;
@@ -111,8 +112,10 @@ impl Ring {
         }
         let stages = 6;
         let few_blocks = transfer.workers.is_some_and(|blocks| blocks <= gpu.compute_units / 4);
-        let largest = (gpu.shared_bytes_per_block.saturating_sub(1024) / stages).max(1024);
+        let largest = (gpu.dynamic_shared_bytes() / stages).max(1024);
         let tile_bytes = (1 << largest.ilog2()).min(if few_blocks { 32 << 10 } else { 8 << 10 });
+        // A tile is a whole number of cache lines.
+        let tile_bytes = given.map_or(tile_bytes, |bytes| bytes / stages / 128 * 128);
         let tiles = transfer.bytes.div_ceil(tile_bytes.into());
         let blocks = tiles.min(setting.share_of(gpu.compute_units).into()) as u32;
         Self { blocks: transfer.workers.unwrap_or(blocks), tile_bytes, stages }

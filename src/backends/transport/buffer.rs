@@ -58,7 +58,7 @@ impl<'a> Buffer<'a> {
         let backing = match gpu {
             None => Backing::Host(Mapping::new(length.max(LEAST_BYTES), Pages::Huge)?),
             Some(location) => {
-                let request = Request { location, bytes: length, for_gpu: Some(location.index) };
+                let request = Request::new(location, length, Some(location.index));
                 Backing::Gpu(Some(provider.allocate(request)?), provider, request)
             }
         };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::{Args, value_parser};
 
-use crate::engine::{Length, Settings, Verify};
+use crate::engine::{Length, Pages, Settings, Verify};
 use crate::integrity::UserPattern;
 use crate::report::Report;
 use crate::session::{MAX_ITERATIONS, OutputOptions, Request, Sink, Size};
@@ -42,6 +42,10 @@ pub(in crate::cli) struct MeasureOptions {
     #[arg(long, value_name = "HEX|mix:...")]
     pub pattern: Option<UserPattern>,
 
+    /// The pages behind host buffers [default: huge for C and P; the system's choice for H]
+    #[arg(long, value_enum, value_name = "SIZE", ignore_case = true)]
+    pub pages: Option<Pages>,
+
     /// List the tests and their transfers, and run nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -58,6 +62,7 @@ impl MeasureOptions {
             seed: self.seed.unwrap_or(defaults.seed),
             verify: self.verify,
             pattern: self.pattern.clone(),
+            pages: self.pages,
         }
     }
 

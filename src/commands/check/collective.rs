@@ -110,8 +110,9 @@ impl NodeCheck {
         done: f64,
     ) {
         let (gpus, bytes) = (round[index].planned.gpus().to_vec(), self.session.sizes.last);
-        let is_broken =
-            |one: &&Outcome| one.path.verdict >= PathVerdict::Error && !one.planned.gpus().is_empty();
+        let is_broken = |one: &&Outcome| {
+            one.path.verdict >= PathVerdict::Error && !one.planned.gpus().is_empty()
+        };
         let broken = round.iter().find(is_broken).map(|one| one.path.name.clone());
         let (mut path, mut links) = (round[index].path.clone(), None);
         self.session.free_buffers();

@@ -39,7 +39,11 @@ pub(crate) fn of(transfer: &Transfer, system: &System) -> Option<Limit> {
         };
         return narrowest(ends.into_iter().filter(|end| end.rank == mover.rank).map(of_end));
     }
-    let gpu = system.gpus.get(mover.index as usize).filter(|_| mover.kind.is_gpu())?;
+    // Nothing tells the links of a pod.
+    let gpu = system
+        .gpus
+        .get(mover.index as usize)
+        .filter(|_| mover.kind.is_gpu() && !transfer.spans_ranks())?;
     let is_own = |at: &Location| at.kind.is_on_gpu() && at.is_on_card(gpu, system);
     if route.locations().any(|at| at.kind == MemoryKind::Managed) {
         // Its pages may be anywhere.

@@ -113,9 +113,7 @@ pub(crate) fn paths(system: &System, bytes: u64) -> Vec<Path> {
     let inventory = Inventory::of(systems);
     let runnable = |path: Path| {
         let tests = path.test.as_slice();
-        match validate::check_supported(tests)
-            .and_then(|()| validate::check(tests, systems, &inventory))
-        {
+        match validate::check(tests, systems, &inventory) {
             Ok(()) => path,
             Err(refusal) => path.skipped(refusal.to_string()),
         }

@@ -16,8 +16,6 @@ pub(crate) struct RankInventory {
     pub no_gpu_reason: Option<String>,
     pub nics: u32,
     pub storage_entries: u32,
-    /// Ranks of one pod can map each other's GPU memory.
-    pub pod: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -68,7 +66,7 @@ impl RankInventory {
             nics: system.nics.len() as u32,
             gpus: system.gpus.iter().map(GpuInventory::of).collect(),
             no_gpu_reason: system.no_gpu_reason.clone(),
-            ..Self::default()
+            storage_entries: system.storage.len() as u32,
         }
     }
 
@@ -92,7 +90,7 @@ impl GpuInventory {
     fn of(gpu: &Gpu) -> Self {
         // CUDA counts its copy engines, but gives no way to pick one.
         let copy_engines = gpu.copy_engines.filter(|_| gpu.vendor == Vendor::Amd).unwrap_or(0);
-        Self { copy_engines, nearest_nics: gpu.nearest_nics.clone(), ..Self::default() }
+        Self { xccs: gpu.xccs.unwrap_or(0), copy_engines, nearest_nics: gpu.nearest_nics.clone() }
     }
 }
 

@@ -106,7 +106,7 @@ impl Script {
     ) -> Result<Vec<Test>> {
         self.expand_with(inventory, sizes, |mut test, entries, size| {
             test.transfers.reserve_exact(entries.len());
-            for_each_planned(entries, inventory, size, tuning, |_, make| {
+            for_each_planned(entries, inventory, size, tuning, |_, _, make| {
                 test.transfers.push(make())
             })?;
             Ok(test)
@@ -128,9 +128,8 @@ impl Script {
             executors.borrow_mut().extend(moves.map(|entry| entry.pattern.executor.kind()));
             let mut rank_test = RankTest::new(rank, &test);
             rank_test.test.transfers.reserve_exact(entries.len());
-            for_each_planned(entries, inventory, size, tuning, |route, make| {
-                let own = route.concerns(rank, inventory.ranks.len()).then(make);
-                rank_test.count(route.sender(), route.mover.kind.is_nic(), own);
+            for_each_planned(entries, inventory, size, tuning, |route, pong, make| {
+                rank_test.add(route, pong, inventory.ranks.len(), make);
             })?;
             Ok(rank_test)
         })?;
@@ -356,7 +355,7 @@ fn for_each_planned(
     inventory: &Inventory,
     default_size: u64,
     tuning: Tuning,
-    mut visit: impl FnMut(&Route, &dyn Fn() -> Transfer),
+    mut visit: impl FnMut(&Route, Option<&Route>, &dyn Fn() -> Transfer),
 ) -> Parsed<()> {
     for entry in entries {
         let (workers, bytes) = match entry.work {
@@ -364,7 +363,7 @@ fn for_each_planned(
             Work::PingPong { .. } => (None, 0),
         };
         for_each_transfer(entry, inventory, |route, pong| {
-            visit(route, &|| {
+            visit(route, pong.map(|(route, _)| route), &|| {
                 let pong = pong.map(|(route, laps)| Box::new(Pong { route: route.clone(), laps }));
                 Transfer { route: route.clone(), workers, bytes, pong, tuning }
             });

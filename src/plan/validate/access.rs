@@ -2,7 +2,8 @@
 
 use super::devices::Hardware;
 use super::{Verdict, executor_name};
-use crate::plan::{ExecutorId, ExecutorKind, Location, MemoryKind, Route};
+use crate::plan::{ExecutorId, ExecutorKind, Location, MemoryKind, Route, Transfer};
+use crate::system::Vendor;
 
 pub(super) fn check(route: &Route, hardware: &Hardware) -> Verdict {
     let mover = route.mover;
@@ -14,7 +15,9 @@ pub(super) fn check(route: &Route, hardware: &Hardware) -> Verdict {
     }
     for &location in route.locations() {
         if location.rank != mover.rank {
-            check_other_rank(mover, location, hardware)?;
+            check_other_rank(mover, location)?;
+        } else if mover.kind == ExecutorKind::File {
+            continue;
         } else if mover.kind == ExecutorKind::Cpu {
             check_from_cpu(location, hardware)?;
         } else {
@@ -27,18 +30,53 @@ pub(super) fn check(route: &Route, hardware: &Hardware) -> Verdict {
     Ok(())
 }
 
-fn check_other_rank(mover: ExecutorId, location: Location, hardware: &Hardware) -> Verdict {
-    let pod = |rank| hardware.inventory.rank(rank).map(|rank| rank.pod);
+fn check_other_rank(mover: ExecutorId, location: Location) -> Verdict {
     let obstacle = if !mover.kind.is_gpu() {
         "on another rank"
     } else if !location.kind.is_on_gpu() {
         "host memory on another rank"
-    } else if pod(mover.rank)?.is_none() || pod(mover.rank)? != pod(location.rank)? {
-        "on a rank outside its pod"
     } else {
         return Ok(());
     };
     Err(format!("{mover:#} cannot reach {location:#}, which is {obstacle}; a NIC (I or N) can"))
+}
+
+/// Memory that another rank works in is made by the runtime's virtual memory calls.
+pub(super) fn check_shared_memory(transfer: &Transfer, hardware: &Hardware) -> Verdict {
+    for mover in transfer.routes().map(|route| route.mover).filter(|mover| mover.kind.is_gpu()) {
+        for &location in transfer.locations().filter(|location| location.rank != mover.rank) {
+            check_other_rank(mover, location)?;
+            let [own, other] = [(mover.rank, mover.index), (location.rank, location.index)]
+                .map(|(rank, index)| hardware.gpu(rank, index).map(|gpu| gpu.vendor));
+            let why = if own? != other? {
+                "the GPUs are of different vendors"
+            } else if !matches!(location.kind, MemoryKind::Device | MemoryKind::UncachedDevice) {
+                "only memory G and U can be shared with another rank"
+            } else if transfer.uses_hsa() {
+                "a copy through HSA stays within its rank"
+            } else {
+                continue;
+            };
+            return Err(format!("{mover:#} cannot reach {location:#}: {why}"));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn check_hsa(transfer: &Transfer, vendor: Vendor) -> Verdict {
+    let is_unknown = |at: &Location| matches!(at.kind, MemoryKind::Pageable | MemoryKind::Managed);
+    let why = if vendor != Vendor::Amd {
+        "needs an AMD GPU"
+    } else if transfer.route.sources.is_empty() {
+        "needs a source"
+    } else if transfer.locations().any(is_unknown) {
+        "reaches neither pageable nor managed memory"
+    } else if !transfer.locations().any(|at| at.kind.is_on_gpu()) {
+        "needs GPU memory on one side"
+    } else {
+        return Ok(());
+    };
+    Err(format!("a copy through HSA {why}"))
 }
 
 fn check_from_cpu(location: Location, hardware: &Hardware) -> Verdict {

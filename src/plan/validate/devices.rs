@@ -1,6 +1,7 @@
 //! Whether the memory and the executors that a route names exist, and may be used.
 
 use super::{Verdict, executor_name};
+use crate::flag::STORAGE;
 use crate::plan::language::{Inventory, far_end, no_such};
 use crate::plan::{ExecutorId, ExecutorKind, Location, MemoryKind, NicEnd, Route};
 use crate::system::{Gpu, NumaNode, System, Vendor};
@@ -46,7 +47,7 @@ impl Hardware<'_> {
 
 pub(super) fn check(route: &Route, hardware: &Hardware) -> Verdict {
     route.locations().try_for_each(|&location| check_location(location, hardware))?;
-    check_executor(route.mover, hardware)?;
+    check_executor(route, hardware)?;
     match route.mover.kind {
         ExecutorKind::Nic | ExecutorKind::NearestNic => {
             check_nics(route, hardware.inventory)?;
@@ -61,7 +62,10 @@ fn check_location(location: Location, hardware: &Hardware) -> Verdict {
     check_vendor_has(kind, hardware.system(rank)?)?;
     let node = match kind {
         MemoryKind::Storage => {
-            return below("storage entry", index, hardware.inventory.rank(rank)?.storage_entries);
+            return match hardware.inventory.rank(rank)?.storage_entries {
+                0 => Err(format!("S{index} stands for no folder or file: name one with {STORAGE}")),
+                count => below("storage entry", index, count),
+            };
         }
         MemoryKind::Managed if !hardware.gpu(rank, index)?.managed_memory => {
             return Err(format!("GPU {index} has no managed memory (M); G is its own memory"));
@@ -94,13 +98,16 @@ fn check_vendor_has(kind: MemoryKind, system: &System) -> Verdict {
     Err(format!("memory {letter} ({description}) needs AMD's runtime, and {here}; use {instead}"))
 }
 
-fn check_executor(mover: ExecutorId, hardware: &Hardware) -> Verdict {
+fn check_executor(route: &Route, hardware: &Hardware) -> Verdict {
+    let mover = route.mover;
+    let has_gpu_end = route.locations().any(|location| location.kind.is_indexed_by_gpu());
     let ExecutorId { rank, kind, index, .. } = mover;
     if kind != ExecutorKind::NearestNic && (mover.slot, mover.sub_slot) != (0, 0) {
         return Err(format!("{} has no slots; only executor N does", executor_name(kind)));
     }
     let gpu = match kind {
-        ExecutorKind::Cpu => {
+        ExecutorKind::File if has_gpu_end => hardware.gpu(rank, index)?,
+        ExecutorKind::Cpu | ExecutorKind::File => {
             return hardware.node_with(rank, index, "CPUs", |node| !node.cpus.is_empty());
         }
         ExecutorKind::Nic => return below("NIC", index, hardware.inventory.rank(rank)?.nics),
@@ -109,6 +116,7 @@ fn check_executor(mover: ExecutorId, hardware: &Hardware) -> Verdict {
     let lack = match kind {
         ExecutorKind::Kernel if !gpu.runs_kernels => "none of busmark's kernels fits",
         ExecutorKind::Bulk if !gpu.bulk_copy => "there is no such instruction on",
+        ExecutorKind::Batch if !gpu.batched_copy => "it needs CUDA 12.8 or HIP 7.1 for",
         _ => return Ok(()),
     };
     let (name, Gpu { name: model, architecture, .. }) = (executor_name(kind), gpu);

@@ -23,6 +23,7 @@ enum Pool {
     Card(u32),
     Node(u32),
     Host,
+    Storage(u32),
 }
 
 impl Pool {
@@ -30,7 +31,7 @@ impl Pool {
     fn of(location: Location, system: &System) -> [Option<Self>; 2] {
         let gpu = system.gpus.get(location.index as usize);
         match location.kind {
-            MemoryKind::Storage => [None, None],
+            MemoryKind::Storage => [Some(Self::Storage(location.index)), None],
             kind if kind.is_on_gpu() => [
                 gpu.map(|gpu| Self::Card(gpu.ordinal)),
                 gpu.filter(|gpu| gpu.integrated).map(|_| Self::Host),
@@ -47,6 +48,7 @@ impl Pool {
             }
             Self::Node(index) => system.numa_nodes.get(index as usize)?.available_bytes,
             Self::Host => system.available_memory_bytes,
+            Self::Storage(index) => Some(system.storage.get(index as usize)?.available_bytes),
         }
     }
 
@@ -62,6 +64,7 @@ impl Pool {
             }
             Self::Node(index) => format!("NUMA node {index}"),
             Self::Host => "the host".into(),
+            Self::Storage(index) => format!("S{index} ({})", system.storage[index as usize].path),
         }
     }
 }
@@ -99,7 +102,10 @@ struct Claim {
 
 impl Claim {
     fn margin_bytes(&self) -> u64 {
-        (self.free_bytes / MARGIN_DIVISOR).min(MAX_MARGIN_BYTES)
+        match self.pool {
+            Pool::Storage(_) => 0,
+            _ => (self.free_bytes / MARGIN_DIVISOR).min(MAX_MARGIN_BYTES),
+        }
     }
 
     fn usable_bytes(&self) -> u128 {
@@ -125,10 +131,19 @@ impl Claim {
 fn claims(test: &Test, system: &System, rank: u32, padding: u64) -> Vec<Claim> {
     let mut needs = BTreeMap::<Pool, Need>::new();
     for transfer in &test.transfers {
+        if transfer.route.mover.rank == rank && transfer.ring_bytes() > 0 {
+            let need = needs.entry(Pool::Host).or_default();
+            need.bytes += u128::from(transfer.ring_bytes());
+        }
         for &location in transfer.locations().filter(|location| location.rank == rank) {
+            // What may only be read has no guard bands.
+            let entry = system.storage.get(location.index as usize);
+            let is_stored = location.kind == MemoryKind::Storage;
+            let is_bare = is_stored && entry.is_some_and(|entry| !entry.writable);
             let overhead = Overhead {
-                bytes: u128::from(transfer.tuning.offset) + u128::from(padding),
-                has_huge_pages: location.kind != MemoryKind::Pageable,
+                bytes: u128::from(transfer.tuning.offset)
+                    + u128::from(if is_bare { 0 } else { padding }),
+                has_huge_pages: location.kind != MemoryKind::Pageable && !is_stored,
             };
             for pool in Pool::of(location, system).into_iter().flatten() {
                 let need = needs.entry(pool).or_default();
@@ -172,15 +187,17 @@ fn shortage(test: &Test, claim: &Claim, system: &System, largest_size: u64) -> E
         0 => "no size fits, so use fewer transfers or a smaller offset".into(),
         size => format!("the largest size that fits is {SIZE} {}", compact_size(size)),
     };
+    let reserve = match claim.margin_bytes() {
+        0 => String::new(),
+        bytes => format!(" and {} of that is kept in reserve", approximate_size(bytes)),
+    };
     within_test(
         test,
         format!(
-            "{} needs {needed} for {buffers} on {}, where {} is free and {} of that is kept in \
-             reserve; {help}",
+            "{} needs {needed} for {buffers} on {}, where {} is free{reserve}; {help}",
             test.name,
             claim.pool.name(system),
             approximate_size(claim.free_bytes),
-            approximate_size(claim.margin_bytes()),
         ),
     )
 }

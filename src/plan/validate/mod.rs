@@ -5,7 +5,7 @@ mod devices;
 mod memory;
 mod options;
 mod shape;
-mod support;
+mod storage;
 #[cfg(test)]
 mod tests;
 mod warnings;
@@ -15,9 +15,9 @@ use std::collections::HashMap;
 
 pub(crate) use memory::{check_memory, largest_size_that_fits};
 pub(crate) use options::{
-    check_options_are_heeded, check_options_take_effect, check_pattern_applies,
+    check_options_are_heeded, check_options_take_effect, check_pages_apply, check_pattern_applies,
 };
-pub(crate) use support::check_supported;
+pub(crate) use storage::{check_storage_use, written_bytes};
 pub(crate) use warnings::warnings;
 
 use self::devices::Hardware;
@@ -51,6 +51,7 @@ pub(crate) fn check(
 fn check_transfer(transfer: &Transfer, hardware: &Hardware) -> Verdict {
     shape::check(transfer)?;
     transfer.routes().try_for_each(|route| check_route(route, hardware))?;
+    access::check_shared_memory(transfer, hardware)?;
     options::check_values(transfer, hardware)
 }
 
@@ -61,7 +62,7 @@ fn check_route(route: &Route, hardware: &Hardware) -> Verdict {
 /// Whether a well-formed transfer is refused for a GPU or a NIC, which a machine can lose.
 fn lacks_a_device(transfer: &Transfer, hardware: &Hardware) -> bool {
     let lacks = |route: &Route| {
-        let uses_one = route.mover.kind != ExecutorKind::Cpu
+        let uses_one = !matches!(route.mover.kind, ExecutorKind::Cpu | ExecutorKind::File)
             || route.locations().any(|location| location.kind.is_indexed_by_gpu());
         uses_one && check_route(route, hardware).is_err()
     };

@@ -119,13 +119,12 @@ fn restricted_nodes_are_refused() {
 
 #[test]
 fn other_ranks_are_reached_by_pod_or_nic() {
-    let mut machine = Machine::amd(3);
-    machine.inventory.ranks[2].pod = None;
+    let machine = Machine::amd(3);
     assert_valid(&machine, "R0G0->R0D0->R1G0 R0C0->N->R2C0");
     assert_refused(
         &machine,
         &[
-            ("R0G0->R0G0->R2G0", "outside its pod"),
+            ("R0G0->R0G0->R2M0", "only memory G and U can be shared"),
             ("R0C0->R0C0->R1G0", "R0C0 cannot reach R1G0, which is on another rank"),
             ("R1S0->R0F0->R0G0", "on another rank"),
             ("R0G0->R2I0.0->R1G0", "on the rank of the source or the destination"),
@@ -177,22 +176,6 @@ fn an_option_needs_a_transfer_that_heeds_it() {
                 assert_says(&message(verdict), &format!("{option} would have no effect"));
             }
         }
-    }
-}
-
-#[test]
-fn valid_transfers_that_cannot_be_executed_are_named() {
-    let machine = Machine::amd(2);
-    assert_eq!(check_supported(&machine.tests("C0->D0->G0 G0->G0->G1 C0->C0->N")), Ok(()));
-    for (line, feature) in [
-        ("G0->B0->G1", "executor B"),
-        ("S0->F0->G0", "storage"),
-        ("G0->G0.1->G1", "XCC"),
-        ("G0->D0.1->G1", "copy engine"),
-        ("R0G0->R0G0->R1G0", "pods"),
-    ] {
-        assert_valid(&machine, line);
-        assert_says(&message(check_supported(&machine.tests(line))), feature);
     }
 }
 

@@ -18,6 +18,7 @@ pub(crate) fn warnings(test: &Test, systems: &[System]) -> Vec<(&'static str, St
     let copies = |concern: &dyn Fn(&Transfer) -> Option<String>| {
         let by_driver = test.transfers.iter().filter(|transfer| {
             matches!(transfer.route.mover.kind, ExecutorKind::Dma | ExecutorKind::Batch)
+                && !transfer.spans_ranks()
         });
         first_of(by_driver.filter_map(|transfer| {
             let concern = concern(transfer)?;
@@ -93,7 +94,7 @@ fn kernel_may_copy(transfer: &Transfer, systems: &[System]) -> Option<String> {
         from.is_some() && route.destinations.iter().filter_map(card).any(|to| Some(to) != from);
     let (most, variable) = if to_peer { HIP_PEER_KERNEL_COPY } else { HIP_KERNEL_COPY };
     let is_small = tuning.chunk_bytes.unwrap_or(*bytes).min(*bytes) <= most;
-    (is_amd && is_small && !tuning.runtime_chooses_engine).then(|| {
+    (is_amd && is_small && !transfer.uses_hsa() && !tuning.runtime_chooses_engine).then(|| {
         format!(
             "HIP may make such copies of up to {} with a kernel, not a copy engine, unless \
              {variable}=0 is set",

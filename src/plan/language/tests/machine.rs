@@ -20,7 +20,7 @@ impl Machine {
     pub(crate) fn amd(ranks: usize) -> Self {
         let mut machine = Self::of(vec![host(Vendor::Amd, 4); ranks]);
         for rank in &mut machine.inventory.ranks {
-            (rank.nics, rank.storage_entries, rank.pod) = (2, 1, Some(0));
+            (rank.nics, rank.storage_entries) = (2, 1);
             for (node, index) in rank.nodes.iter_mut().zip(0..) {
                 node.nearest_nics = vec![index];
             }

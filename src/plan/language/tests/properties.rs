@@ -97,7 +97,7 @@ proptest! {
         let tuning = Tuning { offset, ..Tuning::default() };
         let tests = [Test { transfers: vec![Transfer { tuning, ..transfer }], ..Test::default() }];
         let memory = validate::check_memory(&tests, &machine.systems[0], 0, u64::MAX);
-        for verdict in [machine.check(&tests), validate::check_supported(&tests), memory] {
+        for verdict in [machine.check(&tests), memory] {
             prop_assert!(matches!(verdict, Ok(()) | Err(Error::Input(_) | Error::Unavailable(_))));
         }
         prop_assert!(validate::warnings(&tests[0], &machine.systems).len() <= 3);

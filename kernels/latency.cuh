@@ -32,7 +32,9 @@ DEVICE bool await_change(const PingPong& side, u32& seen) {
 }
 
 // The ping side sends a new value on every lap, and the pong side echoes what it saw.
-KERNEL(64) ping_pong(const PingPong side) {
+// Each block is one side, so that a GPU's sides run at once however few queues it has.
+KERNEL(64) ping_pong(const PingPong* __restrict__ sides) {
+  const PingPong side = sides[block_index()];
   u32 seen = side.key, checksum = 0, first_load = side.source ? load_fresh(side.source) : 0;
   u64 start = 0;
   for (u64 lap = 0; lap <= side.laps; lap++) {

@@ -11,6 +11,7 @@ pub(crate) const BLOCK_SIZE: Flag = Flag("--block-size");
 pub(crate) const CU_MASK: Flag = Flag("--cu-mask");
 pub(crate) const FILE_ROUTE: Flag = Flag("--file-route");
 pub(crate) const GID_INDEX: Flag = Flag("--gid-index");
+pub(crate) const GID_KIND: Flag = Flag("--roce-version or --gid-ipv6");
 pub(crate) const LOCAL_GPU: Flag = Flag("--local-gpu");
 pub(crate) const NICS: Flag = Flag("--nics");
 pub(crate) const NIC_CHUNK: Flag = Flag("--nic-chunk");

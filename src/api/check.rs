@@ -36,6 +36,8 @@ pub struct CheckOptions {
     pub duration: Option<Duration>,
     /// The NCCL or RCCL to load.
     pub nccl_lib: Option<PathBuf>,
+    /// Folders whose storage is checked too.
+    pub storage: Vec<PathBuf>,
 }
 
 /// Measures, verifies and judges every path of this node, as `busmark check --local` does. An error
@@ -49,7 +51,8 @@ pub struct CheckOptions {
 /// # Ok::<(), busmark::Error>(())
 /// ```
 pub fn check(options: &CheckOptions, observer: &mut dyn Observer) -> Result<Report, Error> {
-    let request = options.measure.request(commands::check::default_settings())?;
+    let mut request = options.measure.request(commands::check::default_settings())?;
+    request.storage.paths = options.storage.clone();
     let CheckOptions {
         gpus,
         profile,

@@ -8,9 +8,9 @@ use crate::engine::Length;
 use crate::error::{Error, Result};
 use crate::judge::check::waivers;
 use crate::os::host_name;
-use crate::plan::NicOptions;
 use crate::plan::check::{Criteria, parse_kind};
 use crate::plan::fabric::Transport;
+use crate::plan::{NicOptions, StorageOptions};
 use crate::ranks::RankOptions;
 use crate::report::{Command, Detail, PathKind, Report, Status};
 use crate::session::{DEFAULT_BYTES, HostLists, Size, launch};
@@ -82,6 +82,8 @@ pub(super) struct Arguments {
     lists: HostLists,
     #[command(flatten)]
     nics: NicOptions,
+    #[command(flatten)]
+    storage: StorageOptions,
 }
 
 fn parse_bytes(text: &str) -> Result<SizeRange, String> {
@@ -117,6 +119,7 @@ impl Arguments {
         let mut request = measure.request(default_settings(), size);
         request.settings.length = Length::Iterations(measure.iterations.unwrap_or(ITERATIONS));
         request.nics = self.nics.clone();
+        request.storage = self.storage.clone();
         let is_alone = ranks.local || !ranks.join && ranks.expected(1) == Ok(Some(1));
         let mpi_lib = ranks.mpi_lib.clone().filter(|_| !is_alone);
         let ranks = RankOptions {

@@ -93,6 +93,10 @@ pub fn main() -> ExitCode {
     if std::env::var_os("CUDA_CACHE_DISABLE").or(std::env::var_os("CUDA_CACHE_PATH")).is_none() {
         crate::os::environment::set_if_single_threaded("CUDA_CACHE_DISABLE", "1");
     }
+    // cuFile would leave its log in the working directory.
+    if std::env::var_os("CUFILE_LOGFILE_PATH").is_none() {
+        crate::os::environment::set_if_single_threaded("CUFILE_LOGFILE_PATH", "/dev/null");
+    }
     watchdog::policy().timeout = Some(Settings::DEFAULT_TIMEOUT);
     let status = match crate::os::signals::install(Status::Interrupted.exit_status()) {
         Ok(()) => crate::compat::intercept(&std::env::args_os().collect::<Vec<_>>())

@@ -8,8 +8,8 @@ use crate::engine::Settings;
 use crate::error::{Error, Result};
 use crate::input;
 use crate::os::host_name;
-use crate::plan::NicOptions;
 use crate::plan::language::{MAX_FILE_BYTES, Script};
+use crate::plan::{NicOptions, StorageOptions};
 use crate::report::{Command, Report, Status};
 use crate::session::{DEFAULT_BYTES, Request, Size};
 use crate::units::SizeRange;
@@ -17,13 +17,15 @@ use crate::units::SizeRange;
 /// Measure and verify transfers of your own choosing
 ///
 /// A transfer is SOURCES->EXECUTOR[:WORKERS]->DESTINATIONS. Memory is C (pinned host), H
-/// (pageable), P (pinned, nearest a GPU), G (device), M (managed) or N (none). Executors are C
-/// (CPU threads), G (kernel), D (copy engine), T (bulk copy), I (NIC) and N (nearest NIC). With
-/// several ranks, R1 before a letter names a rank; a transfer that names none runs on every rank.
+/// (pageable), P (pinned, nearest a GPU), G (device), M (managed), S (storage) or N (none).
+/// Executors are C (CPU threads), G (kernel), D (copy engine), T (bulk copy), B (batched copy), F
+/// (file I/O), I (NIC) and N (nearest NIC). With several ranks, R1 before a letter names a rank; a
+/// transfer that names none runs on every rank.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   busmark run 'C0->D0->G0' 'G0->G0->C0' --size 1G
   busmark run 'C0->C0:2->C0' --size 1K..1G -o sweep.csv
+  busmark run 'S0->F0:8->G0' --storage /scratch
   busmark run -f examples/one-gpu.cfg
   mpirun -np 2 busmark run 'R0G0->N->R1G0'")]
 pub(super) struct Arguments {
@@ -45,6 +47,8 @@ pub(super) struct Arguments {
     tuning: TuningOptions,
     #[command(flatten)]
     nics: NicOptions,
+    #[command(flatten)]
+    storage: StorageOptions,
 }
 
 impl Arguments {
@@ -64,7 +68,7 @@ impl Arguments {
     pub(super) fn execute(self) -> Result<Status> {
         let size = Size::given_or(self.size, DEFAULT_BYTES);
         let request = self.common.measure.request(Settings::default(), size);
-        let request = Request { nics: self.nics.clone(), ..request };
+        let request = Request { nics: self.nics.clone(), storage: self.storage.clone(), ..request };
         let script = self.script().and_then(|script| match self.size {
             Some(_) if !script.uses_default_size() => Err(Error::input(
                 "--size would have no effect: every transfer has a size of its own",

@@ -16,6 +16,7 @@ pub(crate) mod presets;
 pub(crate) mod rating;
 mod serialized;
 pub(crate) mod shortfalls;
+mod storage;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -32,6 +33,7 @@ pub(crate) fn annotate(result: &mut report::Test, test: &plan::Test, system: &Sy
         measured.limit =
             limits::of(transfer, system).filter(|_| cache.is_none() && !transfer.is_latency());
         measured.cache = cache.filter(|_| transfer.pong.is_none());
+        storage::name_bad_writes(measured, transfer);
     }
     let warnings = plan::validate::warnings(test, std::slice::from_ref(system));
     let mut notes: Vec<_> =

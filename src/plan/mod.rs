@@ -14,6 +14,7 @@ pub(crate) mod pipe;
 pub(crate) mod presets;
 pub(crate) mod queues;
 mod rank_plan;
+mod storage_options;
 mod transfer;
 mod tuning;
 pub(crate) mod validate;
@@ -22,6 +23,7 @@ pub(crate) use nic_options::{NicOptions, Switch};
 pub(crate) use nics::NicEnd;
 pub(crate) use numbers::parse_numbers;
 pub(crate) use rank_plan::*;
+pub(crate) use storage_options::StorageOptions;
 pub(crate) use transfer::*;
 pub(crate) use tuning::*;
 

@@ -34,6 +34,14 @@ pub(crate) struct NicOptions {
     #[arg(long, value_name = "CIDR", value_parser = Subnet::parse, conflicts_with = "gid_index")]
     pub gid_subnet: Option<Subnet>,
 
+    /// On RoCE, choose each port's GID among those of this version
+    #[arg(long, value_name = "1|2", value_parser = value_parser!(u8).range(1..=2), conflicts_with = "gid_index")]
+    pub roce_version: Option<u8>,
+
+    /// On RoCE, choose each port's GID among its IPv6 addresses
+    #[arg(long, conflicts_with = "gid_index")]
+    pub gid_ipv6: bool,
+
     /// The partition, by its key, such as 0x8001 [default: each port's first full membership]
     #[arg(long, value_name = "KEY", value_parser = parse_pkey)]
     pub pkey: Option<u16>,
@@ -134,6 +142,8 @@ impl NicOptions {
             ("--nic-port", number(self.nic_port)),
             ("--gid-index", number(self.gid_index)),
             ("--gid-subnet", self.gid_subnet.map(|subnet| subnet.to_string())),
+            ("--roce-version", number(self.roce_version)),
+            ("--gid-ipv6", self.gid_ipv6.then(|| "true".into())),
             ("--pkey", self.pkey.map(|key| format!("{key:#06x}"))),
             ("--ack-timeout", number(self.ack_timeout)),
             ("--nic-chunk", self.nic_chunk.map(|bytes| bytes.to_string())),

@@ -18,6 +18,7 @@ const GPU_BYTES_PER_ITERATION: u64 = 1 << 30;
 const CPU_BYTES_PER_THREAD_AND_ITERATION: u64 = 32 << 20;
 /// The host link is as fast at this size as at any larger one.
 const LINK_BYTES: u64 = 128 << 20;
+const BATCHED_BYTES: u64 = 64 << 10;
 
 /// Which tests to plan.
 #[derive(Clone, Copy, Debug)]
@@ -183,6 +184,13 @@ fn host_link(gpu: &Gpu, memory: Location, bytes: u64) -> Vec<Test> {
             Some(chunk),
             None,
         );
+    }
+    if gpu.batched_copy && BATCHED_BYTES < bytes {
+        let (name, batch) = (
+            format!("pinned, in a batch of {} each", format_size(BATCHED_BYTES)),
+            ExecutorId::new(ExecutorKind::Batch, memory.index),
+        );
+        row(&name, pinned, batch, Some(BATCHED_BYTES), None);
     }
     row(PAGEABLE_ROW, pageable, dma, None, None);
     tests

@@ -12,16 +12,21 @@ pub(crate) const MOST_QUEUES: usize = 32;
 
 /// A queue for each stream, by the ordinals of the cards that have work.
 pub(crate) fn needed_by_card(test: &Test, system: &System) -> HashMap<u32, usize> {
-    let mut streams: HashMap<u32, (usize, usize)> = HashMap::new();
+    // The streams of their own, and whether there is one for a shared launch and for ping-pongs.
+    let mut streams: HashMap<u32, [usize; 3]> = HashMap::new();
     for transfer in &test.transfers {
         for mover in transfer.routes().map(|route| route.mover).filter(|m| m.kind.is_gpu()) {
             let card = system.gpus.get(mover.index as usize).map_or(mover.index, |g| g.ordinal);
-            let (own, shared) = streams.entry(card).or_default();
-            let joins = transfer.tuning.single_launch && !transfer.is_latency();
-            if joins && mover.kind == ExecutorKind::Kernel { *shared = 1 } else { *own += 1 }
+            let [own, shared, ping_pongs] = streams.entry(card).or_default();
+            match transfer.tuning.single_launch && mover.kind == ExecutorKind::Kernel {
+                _ if transfer.pong.is_some() => *ping_pongs = 1,
+                true if !transfer.is_latency() => *shared = 1,
+                _ => *own += 1,
+            }
         }
     }
-    let queues = |(card, (own, shared))| (card, own + shared + SERVICE_STREAMS);
+    let queues =
+        |(card, counts): (_, [usize; 3])| (card, counts.iter().sum::<usize>() + SERVICE_STREAMS);
     streams.into_iter().map(queues).collect()
 }
 

@@ -150,11 +150,13 @@ pub enum PathKind {
     Fabric,
     /// An all-reduce by NCCL or RCCL, on the GPUs of a node or of all nodes.
     Collective,
+    /// Direct reads or writes between host memory and a folder, file or device.
+    Storage,
 }
 
 impl PathKind {
     /// In the order in which they are measured and shown.
-    pub(crate) const ALL: [Self; 17] = [
+    pub(crate) const ALL: [Self; 18] = [
         Self::HostMemory,
         Self::HostToHost,
         Self::MemoryTest,
@@ -168,6 +170,7 @@ impl PathKind {
         Self::Collective,
         Self::Nic,
         Self::GpuNic,
+        Self::Storage,
         Self::AllAtOnce,
         Self::Fabric,
         Self::Messages,
@@ -193,6 +196,7 @@ impl PathKind {
                 | Self::Nic
                 | Self::AllAtOnce
                 | Self::Messages
+                | Self::Storage
                 | Self::Fabric
         )
     }

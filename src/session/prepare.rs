@@ -124,6 +124,7 @@ fn snapshots(own: &System, ranks: &Ranks) -> Result<Vec<System>> {
             .iter_mut()
             .for_each(|gpu| (gpu.serial, gpu.uuid, gpu.free_bytes) = (None, None, None));
         devices.nics.iter_mut().for_each(|nic| nic.guid = None);
+        devices.storage.iter_mut().for_each(|entry| entry.available_bytes = 0);
     }
     let mut all = ranks.all_gather_alike(&devices)?;
     for (system, member) in all.iter_mut().zip(ranks.members()).skip(1) {
@@ -194,8 +195,14 @@ impl Planner<'_> {
         if settings.pages.is_some() {
             validate::check_pages_apply(&tests, self.systems.len())?;
         }
+        let mut transfers = tests.iter().flat_map(|test| &test.transfers);
+        // Another rank may use it, and `check` says why it leaves a path out.
+        let may_be_idle = self.systems.len() > 1 || self.workload.may_leave_devices_unused();
+        self.request
+            .storage
+            .check_take_effect(may_be_idle || transfers.any(|one| one.storage_ends().is_some()))?;
         let uses_nics = plan.rank_tests.iter().any(|rank_test| rank_test.uses_nics);
-        nics.check_take_effect(uses_nics || self.workload.may_leave_nics_unused())
+        nics.check_take_effect(uses_nics || self.workload.may_leave_devices_unused())
     }
 
     /// Stops all ranks unless they mean to run the same. `first` is the plan of rank 0.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Context, Reports, Session};
 use crate::engine::{Length, Settings, Verify};
 use crate::error::Result;
-use crate::plan::{NicOptions, RankPlan, RankTest, Test, value_name};
+use crate::plan::{NicOptions, RankPlan, RankTest, StorageOptions, Test, value_name};
 use crate::report::{Command, Note, Report};
 use crate::system::System;
 use crate::units::{SizeRange, time_option};
@@ -38,8 +38,8 @@ pub(crate) trait Workload {
         false
     }
 
-    /// Whether the RDMA flags may be given although no transfer uses a NIC.
-    fn may_leave_nics_unused(&self) -> bool {
+    /// Whether the RDMA and storage flags may be given although no transfer uses such a device.
+    fn may_leave_devices_unused(&self) -> bool {
         false
     }
 
@@ -82,11 +82,19 @@ pub(crate) struct Request {
     pub dry_run: bool,
     pub size: Size,
     pub nics: NicOptions,
+    pub storage: StorageOptions,
 }
 
 impl Request {
     pub(crate) fn new(settings: Settings, size: Size) -> Self {
-        Self { settings, has_given_seed: false, dry_run: false, size, nics: NicOptions::default() }
+        Self {
+            settings,
+            has_given_seed: false,
+            dry_run: false,
+            size,
+            nics: NicOptions::default(),
+            storage: StorageOptions::default(),
+        }
     }
 
     /// The options that must be the same on all ranks, by their flags.

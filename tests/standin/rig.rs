@@ -92,8 +92,14 @@ pub fn library_folder() -> &'static Path {
         let library = harness::test_library("gpu-standin");
         let folder = library.with_file_name("gpu-standin");
         std::fs::create_dir_all(&folder).expect("the build folder can be written");
-        let names =
-            [Vendor::Nvidia.library(), Vendor::Amd.library(), "libnccl.so.2", "librccl.so.1"];
+        let names = [
+            Vendor::Nvidia.library(),
+            Vendor::Amd.library(),
+            "libnccl.so.2",
+            "librccl.so.1",
+            "libcufile.so.0",
+            "libhipfile.so.0",
+        ];
         for link in names.map(|name| folder.join(name)) {
             // Another test program may have made it already.
             let made = std::os::unix::fs::symlink("../libgpu_standin.so", &link);

@@ -44,3 +44,13 @@ fn the_presets_for_one_card_run() {
     let sweep = output(&format!("{one} SWEEP_FILE=/dev/null SWEEP_TEST_LIMIT=20 rsweep 4M"));
     assert_eq!(rows(&sweep, "Aggregate").len(), 20);
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn batches_launches_and_ping_pongs_are_measured() {
+    let one = "NUM_GPU_DEVICES=1";
+    assert!(row(&output(&format!("{one} LOCAL_COPY=1 bmasweep 64M")), " 67108864 ")[4] > 10.0);
+    assert!(row(&output("BLOCKSIZES=64,1024 tdmsweep 64M"), "Highest bandwidth found:")[0] > 100.0);
+    assert!(row(&output(&format!("{one} BATCHSIZES=256 empty")), "\x20256 ")[4] > 0.1);
+    assert!(rows(&output(&format!("{one} p2p_latency")), "GPU 00")[1][0] > 0.1);
+}

@@ -2,6 +2,7 @@
 
 mod cvs;
 mod gpu;
+mod newer_presets;
 mod presets;
 mod ranks;
 #[path = "../standin/rig.rs"]

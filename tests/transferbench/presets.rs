@@ -190,5 +190,4 @@ fn a_preset_that_cannot_run_fails_and_says_why() {
     assert_fails(&amd().with(json!({ "gpus": 1 })), "a2a", 2, "no transfer to run");
     assert_fails(&amd(), "a2a 1G", 2, "free");
     assert_fails(&amd(), "p2p 0", 2, "size of 0");
-    assert_fails(&amd(), "poda2a", 1, "the poda2a preset is not supported");
 }

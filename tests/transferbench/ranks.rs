@@ -103,3 +103,22 @@ fn a_rank_without_a_place_is_refused() {
         assert_fails(&amd(), &format!("TB_NUM_RANKS=2 {assignment} {COPIES}"), 1, words);
     }
 }
+
+#[test]
+fn the_pod_presets_reach_the_gpus_of_all_ranks() {
+    let both = |rig: Rig, line| together([(0, rig.clone(), line), (1, rig, line)]);
+    let text = |line| both(at_rate(10.0), line).map(|finished| finished.exits(0).stdout)[0].clone();
+    let a2a = text("NUM_GROUPS=2 GROUP_STRIDE=3 poda2a 64K");
+    assert!(a2a.contains("A2A group 0: R0:G0, R1:G1\nA2A group 1: R0:G1, R1:G0"), "{a2a}");
+    assert_near(&row(&a2a, "RTotal")[..2], &[50.0, 10.0]);
+    let p2p = text("PARALLEL_LVL=1 podp2p 64K");
+    assert_near(&row(&p2p, "Rank 00 │     GPU 00"), &[1000.0, 10.0, 1000.0, 10.0]);
+    assert_near(&row(&p2p, "GPU 00 <->")[..1], &[60.0]);
+    text("rings 64K");
+    let damaging = with_links(json!([{ "from": 0, "to": 1, "fault": "flips-bits" }]));
+    assert_all_fail(
+        both(damaging, "NUM_GPU_DEVICES=2 poda2a 64K"),
+        2,
+        "Mismatch at destination 0 on rank 1",
+    );
+}

@@ -9,14 +9,14 @@ const COPY: &str = "cmdline 64K 1 8 G0 G0 G1";
 #[test]
 fn what_cannot_be_honoured_is_refused_by_name() {
     for assignment in [
-        "USE_HSA_DMA=1",
         "XCC_PREF_TABLE=0",
-        "BLOCK_BYTES=512",
+        "GFX_SE_TYPE=2",
         "TB_NUM_RANKS=513",
         "IB_GID_INDEX=256",
         "NIC_CHUNK_BYTES=6",
         "NIC_SERVICE_LEVEL=16",
-        "ROCE_VERSION=1",
+        "ROCE_VERSION=3",
+        "IP_ADDRESS_FAMILY=5",
         "TB_NIC_FILTER=mlx5_[",
         "NUM_ITERATIONS=many",
         "NUM_SUBITERATIONS=0",
@@ -63,7 +63,7 @@ fn the_listing_has_the_values_in_force() {
         assert!(text.contains(line), "no {line:?} in:\n{text}");
     }
     assert!(!output(&amd(), &format!("HIDE_ENV=1 {COPY}")).contains("BYTE_OFFSET"));
-    assert!(output(&amd(), "envvars").contains("(refused unless 256)"));
+    assert!(output(&amd(), "envvars").contains("(no effect)"));
 }
 
 #[test]
@@ -87,4 +87,16 @@ fn the_dump_file_has_each_test_with_its_ranks() {
     let file = tempfile::NamedTempFile::new().unwrap();
     output(&amd(), &format!("TB_DUMP_CFG_FILE={} {COPY}", file.path().display()));
     assert_eq!(std::fs::read_to_string(&file).unwrap(), "-1 (R0G0->R0G0->R0G1 8 65536)\n");
+}
+
+#[test]
+fn warps_engines_xccs_and_the_host_clock_take_effect() {
+    let rate = |rig: &_, line: &str| row(&output(rig, line), "Transfer 0")[0];
+    let rig = amd().with(json!({ "gpus": 2, "block_gb_per_s": 1, "deals_blocks_in_turn": false }));
+    assert_near(&[rate(&rig, COPY), rate(&rig, &format!("GFX_SE_TYPE=1 {COPY}"))], &[8.0, 2.0]);
+    assert_fails(&rig, &format!("XCC_PREF_TABLE=0,5,0,0 {COPY}"), 1, "worked on XCC 5");
+    assert_fails(&rig, "USE_HSA_DMA=1 cmdline 64K 1 1 H0 D0 G0", 1, "a copy through HSA");
+    // By the stand-in's own clock, this link would take a minute.
+    let rig = amd().with(json!({ "peer_gb_per_s": 1e-6 }));
+    assert!(rate(&rig, "USE_HIP_EVENTS=0 cmdline 64K 1 1 G0 D0 G1") > 0.0);
 }

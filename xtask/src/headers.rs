@@ -1,4 +1,4 @@
-//! Checks the CUDA, HIP and NCCL bindings against the vendors' headers.
+//! Checks the CUDA, cuFile, HIP, HSA and NCCL bindings against the vendors' headers.
 //!
 //! Every function table, C constant and C struct in the GPU back end's source becomes a
 //! `static_assert`, which clang compiles with the real headers.
@@ -42,13 +42,15 @@ const CUDA: Vendor = Vendor {
     file: "cuda.rs",
     column: 0,
     variable: "BUSMARK_CUDA_INCLUDE",
-    includes: "#include <cuda.h>\n",
+    includes: "#include <cuda.h>\n#include <cufile.h>\nusing Counters = CUfileStatsLevel3_t;\n",
     mistakes: &[
         ["WARP_SIZE: c_int = 10", "WARP_SIZE: c_int = 11", "CU_DEVICE_ATTRIBUTE_WARP_SIZE"],
         ["NOT_READY: Code = 600", "NOT_READY: Code = 601", "CUDA_ERROR_NOT_READY"],
         ["fn(*mut f32,", "fn(*mut u32,", "cuEventElapsedTime"],
         ["fn(u64, u64, usize, Handle)", "fn(u64, u64, Handle)", "cuMemcpyAsync"],
         ["\"cuMemFree_v2\"", "\"cuMemFree\"", "cuMemFree"],
+        ["_between: [u64; 9]", "_between: [u64; 8]", "n_total_writes"],
+        ["u64, usize, i64, i64) -> isize", "u64, usize, i64) -> isize", "cuFileRead"],
     ],
 };
 
@@ -57,12 +59,17 @@ const HIP: Vendor = Vendor {
     column: 1,
     variable: "BUSMARK_HIP_INCLUDE",
     includes: "#define __HIP_PLATFORM_AMD__\n#define __HIP_DISABLE_CPP_FUNCTIONS__\n\
-               #include <hip/hip_runtime_api.h>\n#include <hsa/hsa_ext_amd.h>\n",
+               #include <hip/hip_runtime_api.h>\n#include <hsa/hsa_ext_amd.h>\n\
+               using CUmemLocation = hipMemLocation; using CUmemAccessDesc = hipMemAccessDesc;\n\
+               using CUmemAllocationProp = hipMemAllocationProp;\n\
+               using CUmemcpyAttributes = hipMemcpyAttributes;\n\
+               using Visitor = hsa_status_t (*)(hsa_agent_t, void*); using Allocator = void* (*)(size_t);\n",
     mistakes: &[
         ["NoCU: c_int = 1024", "NoCU: c_int = 3", "hipMemcpyDeviceToDeviceNoCU"],
         ["fn(*mut usize, c_int)", "fn(*mut u32, c_int)", "hipDeviceTotalMem"],
         ["usize, c_int, Handle)", "usize, Handle, c_int)", "hipMemcpyAsync"],
         ["[u64; 145]", "[u64; 144]", "gcnArchName"],
+        ["_before: [u64; 4]", "_before: [u64; 3]", "agentOwner"],
     ],
 };
 
@@ -90,7 +97,7 @@ const PRELUDE: &str = "
 struct Handle;
 using u8 = uint8_t; using u32 = uint32_t; using u64 = uint64_t; using usize = size_t;
 using f32 = float; using c_char = char; using c_int = int; using c_uint = unsigned;
-using c_void = void; using Code = int;
+using i64 = int64_t; using isize = ptrdiff_t; using c_void = void; using Code = int;
 template <class T> constexpr bool whole = __is_integral(T) || __is_enum(T);
 template <class R, class C> constexpr bool same = [] {
   if constexpr (whole<R> && whole<C>) return sizeof(R) == sizeof(C);
@@ -98,6 +105,7 @@ template <class R, class C> constexpr bool same = [] {
 }();
 template <class C> constexpr bool same<Handle, C*> = __is_class(C);
 template <> constexpr bool same<u64, void*> = true;
+template <> constexpr bool same<Handle, unsigned long long> = true;
 template <> constexpr bool same<u64, const void*> = true;
 template <> constexpr bool same<u8*, void*> = true;
 template <class R, class C> constexpr bool same<R*, C*> =
@@ -111,8 +119,9 @@ template <class R, class... Rs, class C, class... Cs> constexpr bool same<R(Rs..
 pub fn run(arguments: Arguments) -> Result<()> {
     let of_nccl = Result::<String, _>::from_iter(NCCL_SOURCES.map(std::fs::read_to_string))?;
     for (vendor, source, folder) in [
-        (CUDA, source_without(HIP.file)?, arguments.cuda),
-        (HIP, source_without(CUDA.file)?, arguments.hip),
+        (CUDA, source_without([HIP.file, "hsa.rs"])?, arguments.cuda),
+        // No package has the header of hipFile.
+        (HIP, source_without([CUDA.file, "file.rs"])?, arguments.hip),
         (NCCL, of_nccl, arguments.nccl),
     ] {
         let folder = folder.or_else(|| std::env::var_os(vendor.variable).map(PathBuf::from));
@@ -141,11 +150,13 @@ fn prove_mistakes_are_noticed(vendor: &Vendor, folder: &Path, mut source: String
     Ok(())
 }
 
-fn source_without(other_dialect: &str) -> Result<String> {
+fn source_without(of_other_vendor: [&str; 2]) -> Result<String> {
     let mut source = String::new();
     for entry in std::fs::read_dir(BACK_END)? {
         let path = entry?.path();
-        if path.is_file() && !path.ends_with(other_dialect) && !path.ends_with(KERNEL_ARGUMENTS) {
+        if path.is_file()
+            && !of_other_vendor.iter().chain([&KERNEL_ARGUMENTS]).any(|file| path.ends_with(file))
+        {
             source += &std::fs::read_to_string(path)?;
         }
     }
@@ -225,7 +236,7 @@ fn c_type(rust: &str) -> String {
     match rust.trim().split_once(' ') {
         Some(("*mut", pointee)) => format!("{}*", c_type(pointee)),
         Some(("*const", pointee)) => format!("{} const*", c_type(pointee)),
-        _ => rust.trim().into(),
+        _ => rust.trim().replace("()", "void"),
     }
 }
 
@@ -260,6 +271,7 @@ fn layout(item: &str) -> Result<String> {
     let (mut members, mut checks) = (String::new(), String::new());
     for (field, kind) in between(item, "{", "}")?.lines().filter_map(|l| l.trim().split_once(": "))
     {
+        let field = field.trim_start_matches("r#");
         let kind = kind.trim_matches(['[', ']', ',']);
         let (element, count) = kind.split_once("; ").unwrap_or((kind, "1"));
         write!(members, "{} {field}[{count}]; ", c_type(element))?;

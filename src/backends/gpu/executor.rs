@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::abi;
 use super::batch::Batch;
 use super::dma::Copies;
-use super::latency::Latency;
+use super::latency::{PingPongs, PointerChase};
 use super::memory::GpuContext;
 use super::resources::{Event, Launch, Pinned, SLEEP_TIME, SPIN, Stream, argument};
 use super::{kernel, probes};
@@ -86,14 +86,21 @@ impl GpuExecutor {
     pub(super) fn new(context: &Arc<GpuContext>, jobs: &[&Job], system: &System) -> Result<Self> {
         let card = &context.card;
         let (mut tasks, mut kernels): (Vec<Box<dyn Task>>, _) = (Vec::new(), Vec::new());
+        let mut sides = Vec::new();
         for &job in jobs {
             match (job.transfer.tuning.probe, job.mover().kind) {
                 (Some(probe), _) => tasks.push(probes::task(context, job, probe)?),
-                _ if job.transfer.is_latency() => tasks.push(Box::new(Latency::new(context, job)?)),
+                _ if job.transfer.pong.is_some() => sides.push(job),
+                _ if job.transfer.tuning.chase => {
+                    tasks.push(Box::new(PointerChase::new(context, job)?))
+                }
                 (_, ExecutorKind::Dma) => tasks.push(Box::new(Copies::new(job))),
                 (_, ExecutorKind::Batch) => tasks.push(Box::new(Batch::new(card.driver, job)?)),
                 _ => kernels.push(job),
             }
+        }
+        if !sides.is_empty() {
+            tasks.push(Box::new(PingPongs::new(context, &sides)?));
         }
         tasks.extend(kernel::tasks(context, &kernels, system)?);
         // A mask comes from a flag, so all of a test's kernels have the same one.

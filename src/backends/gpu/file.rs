@@ -27,9 +27,13 @@ const CU_FILE_IO_NOT_SUPPORTED: c_int = 5008;
 const CU_FILE_DEVICE_NOT_SUPPORTED: c_int = 5009;
 const CU_FILE_HANDLE_NOT_REGISTERED: c_int = 5027;
 
-/// The level of statistics that has counts for each GPU, and the GPUs that it has room for.
-const BY_GPU: c_int = 3;
+/// `offsetof(CUfileStatsLevel3_t, per_gpu_stats)`
+const FIRST_GPU: c_int = 1032;
+/// The same since the counts before it have grown, as in cuFile 1.20.
+const LATER_FIRST_GPU: usize = 1144;
 const COUNTED_GPUS: usize = 16;
+/// The level of statistics that has counts for each GPU.
+const BY_GPU: i32 = 3;
 
 static LOAD: Call = Call::of_driver("loading the GPU's file library");
 
@@ -49,11 +53,13 @@ pub(super) struct CUfileDescr_t {
 #[repr(C)]
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 struct CUfilePerGpuStats_t {
-    _before: [u64; 7],
+    _before: [u64; 6],
+    n_total_reads: u64,
     n_p2p_reads: u64,
     n_nvfs_reads: u64,
     n_posix_reads: u64,
-    _between: [u64; 10],
+    _between: [u64; 9],
+    n_total_writes: u64,
     n_p2p_writes: u64,
     n_nvfs_writes: u64,
     n_posix_writes: u64,
@@ -149,32 +155,32 @@ impl Loaded {
 
     /// The direct and the compat reads so far, and then the writes.
     fn counts(&self) -> Option<[[u64; 2]; 2]> {
-        const UNWRITTEN: u64 = 0xA5A5_A5A5_A5A5_A5A5;
-        let (statistics, mut words): (_, Box<Counters>) =
-            (self.statistics?, Box::new([UNWRITTEN; _]));
+        let (statistics, mut words): (_, Box<Counters>) = (self.statistics?, Box::new([0; _]));
         // SAFETY: the struct is many times smaller than this.
         (unsafe { (statistics.read)(&mut *words) }.err == 0).then_some(())?;
-        // The struct grows from version to version, and ends with the GPUs' counts.
-        let end = words.iter().rposition(|&word| word != UNWRITTEN)? + 1;
-        let of_gpus =
-            &words[end.checked_sub(COUNTED_GPUS * size_of::<CUfilePerGpuStats_t>() / 8)?..end];
-        let gpus: &[CUfilePerGpuStats_t] = bytemuck::cast_slice(of_gpus);
-        let sum = |count: fn(&CUfilePerGpuStats_t) -> u64| {
-            gpus.iter().map(count).fold(0, u64::wrapping_add)
-        };
-        (!of_gpus.contains(&UNWRITTEN)).then(|| {
-            [
-                [
-                    sum(|gpu| gpu.n_p2p_reads.wrapping_add(gpu.n_nvfs_reads)),
-                    sum(|gpu| gpu.n_posix_reads),
-                ],
-                [
-                    sum(|gpu| gpu.n_p2p_writes.wrapping_add(gpu.n_nvfs_writes)),
-                    sum(|gpu| gpu.n_posix_writes),
-                ],
-            ]
-        })
+        let found = [FIRST_GPU as usize, LATER_FIRST_GPU]
+            .into_iter()
+            .find_map(|offset| counts_at(&words, offset / 8));
+        Some(found.unwrap_or_default())
     }
+}
+
+/// The sums over the GPUs, if their counts start at this word and any is above zero. The layout
+/// differs by version, and only in the right one do the counts add up to their totals.
+fn counts_at(words: &Counters, start: usize) -> Option<[[u64; 2]; 2]> {
+    let gpus = Some(words[start - 1] as u32 as usize).filter(|&count| count <= COUNTED_GPUS)?;
+    let entries = &words[start..][..gpus * size_of::<CUfilePerGpuStats_t>() / 8];
+    let mut sums = [[0u64; 2]; 2];
+    for gpu in bytemuck::cast_slice::<_, CUfilePerGpuStats_t>(entries) {
+        let reads = [gpu.n_total_reads, gpu.n_p2p_reads, gpu.n_nvfs_reads, gpu.n_posix_reads];
+        let writes = [gpu.n_total_writes, gpu.n_p2p_writes, gpu.n_nvfs_writes, gpu.n_posix_writes];
+        for (sum, [total, p2p, nvfs, compat]) in sums.iter_mut().zip([reads, writes]) {
+            let direct =
+                p2p.checked_add(nvfs).filter(|direct| direct.checked_add(compat) == Some(total))?;
+            *sum = [sum[0].wrapping_add(direct), sum[1].wrapping_add(compat)];
+        }
+    }
+    (sums != [[0; 2]; 2]).then_some(sums)
 }
 
 /// A file and a GPU's buffer, both known to the library.

@@ -14,7 +14,7 @@ use super::library::succeeded;
 use super::pkey::Pkey;
 use super::queues::{Capacity, CompletionQueue, Ece, QueuePair, RETRIES};
 use crate::error::{Error, Result};
-use crate::flag::{GID_INDEX, NIC_PORT, NICS, PKEY};
+use crate::flag::{GID_INDEX, GID_KIND, NIC_PORT, NICS, PKEY};
 use crate::plan::NicOptions;
 use crate::system::Sysroot;
 
@@ -230,15 +230,23 @@ fn choose_gid(
     };
     let without =
         || Error::failed(format!("{name}:{port} has no GID; give its interface an IP address"));
+    let is_roce = attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
+    let is_wanted = |gid: &Gid| {
+        let has_version =
+            options.roce_version.is_none_or(|version| gid.is_roce_v2 == (version == 2));
+        !is_roce || has_version && !(options.gid_ipv6 && gid.address.to_ipv4_mapped().is_some())
+    };
+    if table().next().is_some() && !table().any(|gid| is_wanted(&gid)) {
+        return Err(lacks(&GID_KIND, "of that kind".into()));
+    }
+    let table = || table().filter(is_wanted);
     match (options.gid_index, options.gid_subnet) {
         (Some(index), _) => {
             read_gid(device, port, index).ok_or_else(|| lacks(&GID_INDEX, index.to_string()))
         }
         (_, Some(subnet)) => Gid::best(table().filter(|gid| subnet.contains(gid.address)))
             .ok_or_else(|| lacks(&"--gid-subnet", format!("in {subnet}"))),
-        _ if attributes.link_layer == IBV_LINK_LAYER_ETHERNET => {
-            Gid::best(table()).ok_or_else(without)
-        }
+        _ if is_roce => Gid::best(table()).ok_or_else(without),
         _ => table().next().ok_or_else(without),
     }
 }

@@ -52,7 +52,10 @@ impl CommonOptions {
             &sink,
             || Ok(()),
             |(), ranks| {
-                let system = ranks.agree(self.gpus.discover_with(&request.nics))?;
+                let with_storage =
+                    |mut system| request.storage.add_to(&mut system).map(|()| system);
+                let system =
+                    ranks.agree(self.gpus.discover_with(&request.nics).and_then(with_storage))?;
                 let mut session = Session::prepare(request, workload, system, ranks)?;
                 raised.mention(&mut session.report);
                 super::progress::deliver(&sink, ranks, |context| workload.run(session, context))

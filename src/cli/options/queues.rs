@@ -33,6 +33,7 @@ pub(super) fn typical_node(count: u32) -> System {
         wave_size: 32,
         runs_kernels: true,
         bulk_copy: true,
+        batched_copy: true,
         managed_memory: true,
         nearest_nics: vec![0],
         peers: vec![direct.clone(); count as usize],

@@ -2,7 +2,7 @@
 
 use clap::{Args, value_parser};
 
-use crate::plan::{CacheHint, CuMask, Tuning, WaveOrder, parse_numbers};
+use crate::plan::{CacheHint, CuMask, FileRoute, Tuning, WaveOrder, parse_numbers};
 use crate::units::parse_size;
 
 #[derive(Args, Clone, Debug, Default)]
@@ -25,7 +25,7 @@ pub(in crate::cli) struct TuningOptions {
     #[arg(long, value_name = "N")]
     unroll: Option<u32>,
 
-    /// G: threads in a block
+    /// G and T: threads in a block
     #[arg(long, value_name = "N")]
     block_size: Option<u32>,
 
@@ -45,9 +45,18 @@ pub(in crate::cli) struct TuningOptions {
     #[arg(long)]
     single_launch: bool,
 
-    /// D: move the payload in many copies of this size
+    /// D, B and F: move the payload in copies or blocks of this size
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     chunk: Option<u64>,
+    /// T: the shared memory that each block stages its tiles in
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    shared_memory: Option<u64>,
+    /// D on AMD: copy through the HSA runtime, and not through HIP
+    #[arg(long)]
+    hsa: bool,
+    /// F: how a file's data reaches a GPU [default: the library if it works, or else the ring]
+    #[arg(long, value_enum, ignore_case = true, value_name = "ROUTE")]
+    file_route: Option<FileRoute>,
 }
 
 fn parse_cu_mask(text: &str) -> Result<CuMask, String> {
@@ -67,6 +76,9 @@ impl TuningOptions {
             cu_mask: self.cu_mask,
             single_launch: self.single_launch,
             chunk_bytes: self.chunk,
+            shared_bytes: self.shared_memory.map(|bytes| u32::try_from(bytes).unwrap_or(u32::MAX)),
+            hsa: self.hsa,
+            file_route: self.file_route,
             ..Tuning::default()
         }
     }

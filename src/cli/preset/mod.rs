@@ -11,8 +11,8 @@ use crate::commands::preset;
 use crate::console::print;
 use crate::engine::Settings;
 use crate::error::Result;
-use crate::plan::NicOptions;
 use crate::plan::presets::{self, Plan, Planner};
+use crate::plan::{NicOptions, StorageOptions};
 use crate::report::Status;
 use crate::session::{DEFAULT_BYTES, Request, Size};
 use crate::system::System;
@@ -53,6 +53,8 @@ presets! {
     NicA2a("nic-a2a", Networked<presets::nic::a2a::Options>, presets::nic::a2a::plan),
     Tune("tune", Plain<presets::tune::Options>, presets::tune::plan),
     Latency("latency", Plain<presets::latency::Options>, presets::latency::plan),
+    Overheads("overheads", Plain<presets::probes::Options>, presets::probes::plan),
+    Storage("storage", OfStorage),
     Stress("stress", stress::Flags),
 }
 
@@ -149,5 +151,25 @@ impl<Options: Args> Tunable<Options> {
         shared.execute(name, &NicOptions::default(), &|system, sizes| {
             plan(system, sizes, &options)?.tuned(tuning)
         })
+    }
+}
+
+#[derive(Args)]
+struct OfStorage {
+    #[command(flatten)]
+    plain: Plain<presets::storage::Options>,
+    #[command(flatten)]
+    storage: StorageOptions,
+}
+
+impl OfStorage {
+    fn execute(self) -> Result<Status> {
+        let (Plain { options, shared }, storage) = (self.plain, self.storage);
+        let plan = |system: &System, sizes| presets::storage::plan(system, sizes, &options);
+        let preset =
+            preset::Preset { name: "storage", planner: preset::Planner::WithinRank(&plan) };
+        shared
+            .common
+            .execute(&Request { storage, ..shared.request(&NicOptions::default()) }, &preset)
     }
 }

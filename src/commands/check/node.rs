@@ -16,9 +16,9 @@ use crate::judge::check::history::{Dips, History};
 use crate::judge::check::verdict::{self, Measurement};
 use crate::judge::check::{Outcome, against_each_other, coverage, marks, waivers};
 use crate::judge::doctor;
-use crate::plan::check::{Criteria, Path, all_at_once};
+use crate::plan::check::{Criteria, Path, Subject, all_at_once};
 use crate::plan::memtest::{Level, Target, targets};
-use crate::plan::{Location, MemoryKind, RankTest};
+use crate::plan::{Location, MemoryKind, RankTest, validate};
 use crate::report::{Check, CollectiveLibrary, PathKind, PathVerdict, Report, Test, Untested};
 use crate::session::{Context, Journal, Reports, Request, Session};
 use crate::system::System;
@@ -115,6 +115,12 @@ impl NodeCheck {
     ) -> Result<Self> {
         let nics = criteria.profile.nic_options(&request.nics)?;
         nics.filter(&mut chosen)?;
+        request.storage.add_to(&mut chosen)?;
+        if let Some(why) =
+            criteria.leaves_out(PathKind::Storage).filter(|_| !chosen.storage.is_empty())
+        {
+            return Err(Error::input(format!("--storage would have no effect: storage is {why}")));
+        }
         let workload = Paths(&criteria);
         let session =
             Session::prepare_alone(&Request { nics, ..request.clone() }, &workload, chosen)?;
@@ -349,6 +355,17 @@ impl NodeCheck {
         Instant::now() + Duration::from_secs_f64(freed as f64 / CLEARED_BYTES_PER_SECOND)
     }
 
+    /// Whether a storage path may write enough for all attempts in both directions, here and when
+    /// other nodes cast doubt on it. Reaching the limit would look like a fault of the drive.
+    fn may_write(&self, path: &Path) -> bool {
+        let (&Subject::Storage { entry, .. }, Some(test)) = (&path.subject, &path.test) else {
+            return true;
+        };
+        let each =
+            validate::written_bytes(&test.transfers[0], self.session.settings.least_rounds() + 1);
+        each.saturating_mul(4 * u64::from(ATTEMPTS)) <= self.session.hardware.write_allowance(entry)
+    }
+
     /// `overall` turns the fraction of this round that is done into that of the command.
     fn round(&mut self, context: &mut Context, overall: &dyn Fn(f64) -> f64) -> Vec<Outcome> {
         let (mut outcomes, mut judged) = (self.unmeasured.clone(), Vec::new());
@@ -358,6 +375,14 @@ impl NodeCheck {
         };
         let mut due: Vec<_> =
             (0..outcomes.len()).filter(|&at| !is_apart(outcomes[at].path.kind)).collect();
+        due.retain(|&index| {
+            let may_write = self.may_write(&outcomes[index].planned);
+            if !may_write {
+                outcomes[index].path.cause =
+                    Some("what is left of --write-limit would not cover its attempts".into());
+            }
+            may_write
+        });
         for attempt in 1..=ATTEMPTS {
             for (done, &index) in due.iter().enumerate() {
                 let planned = self.unmeasured[index].planned.clone();

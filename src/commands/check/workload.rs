@@ -44,7 +44,7 @@ impl Workload for Paths<'_> {
         true
     }
 
-    fn may_leave_nics_unused(&self) -> bool {
+    fn may_leave_devices_unused(&self) -> bool {
         true
     }
 }

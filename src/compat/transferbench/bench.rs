@@ -6,8 +6,8 @@ use super::figures::Measured;
 use super::journal::{Journal, advanced_line};
 use super::options::{Defaults, Options, WORD_BYTES};
 use super::variables::Variables;
-use super::{nics, results, warnings};
-use crate::engine::Settings;
+use super::{nics, results, storage, warnings};
+use crate::engine::{Settings, Verify};
 use crate::error::{Error, Result};
 use crate::plan::{NicOptions, Test, Transfer};
 
@@ -21,19 +21,24 @@ pub(super) struct Bench<'a> {
 
 /// Tests that have passed the checks. Each runs when its turn comes.
 pub(super) struct Runs<'a> {
-    tests: std::vec::IntoIter<Test>,
-    results: Results,
+    /// Each with whether it is among those that cannot be checked.
+    tests: std::vec::IntoIter<(Test, bool)>,
+    /// Of those that can be, and of the others.
+    results: [Results; 2],
     dump: Option<&'a Journal>,
 }
 
 impl Runs<'_> {
     pub(super) fn measure_next(&mut self) -> Result<Measured> {
         let missing = || Error::failed("a test gave no result");
-        let test = self.tests.next().ok_or_else(missing)?;
+        let (test, is_unchecked) = self.tests.next().ok_or_else(missing)?;
         if let Some(dump) = self.dump {
             dump.write(&advanced_line(&test.transfers))?;
         }
-        Measured::new(test.transfers, self.results.next().ok_or_else(missing)??)
+        Measured::new(
+            test.transfers,
+            self.results[usize::from(is_unchecked)].next().ok_or_else(missing)??,
+        )
     }
 }
 
@@ -48,8 +53,7 @@ impl<'a> Bench<'a> {
         console: &'a Console,
         defaults: Defaults,
     ) -> Result<Self> {
-        variables.refuse_unsupported()?;
-        let options = Options::read(variables, defaults, cluster.first_gpu())?;
+        let options = Options::read(variables, defaults, cluster.first())?;
         let dump = options.dump_file.as_deref().map(|path| Journal::create(path, true));
         let dump = dump.transpose().map_err(|error| error.within("TB_DUMP_CFG_FILE"))?;
         Ok(Self { cluster, variables, console, options, dump })
@@ -92,10 +96,31 @@ impl<'a> Bench<'a> {
             }
             self.options.tune(transfer);
         }
+        let is_unchecked = |test: &Test| storage::reads_unknown_data(test, &self.cluster.systems);
+        let (unchecked, checked): (Vec<_>, Vec<_>) = tests.iter().cloned().partition(is_unchecked);
+        if !unchecked.is_empty() {
+            self.console.remark(
+                "a test that reads a file or device that may not be written is not validated",
+            );
+        }
+        let results = [
+            self.prepare(settings.clone(), checked)?,
+            self.prepare(Settings { verify: Verify::Off, ..settings }, unchecked)?,
+        ];
+        let flags: Vec<_> = tests.iter().map(is_unchecked).collect();
+        let tests = Vec::from_iter(tests.into_iter().zip(flags)).into_iter();
+        Ok(Runs { tests, results, dump: self.dump.as_ref() })
+    }
+
+    fn prepare(&self, settings: Settings, mut tests: Vec<Test>) -> Result<Results> {
+        if tests.is_empty() {
+            return Ok(Box::new(std::iter::empty()));
+        }
+        let transfers = tests.iter_mut().flat_map(|test| &mut test.transfers);
+        transfers.for_each(|transfer| self.options.count_in_blocks(transfer));
         // A seed of its own for each batch, so that none sends the data of another.
         let settings = Settings { seed: fastrand::u32(..), ..settings };
-        let results = (self.cluster.runner)(settings, &self.nics_for(&tests), &tests)?;
-        Ok(Runs { tests: tests.into_iter(), results, dump: self.dump.as_ref() })
+        (self.cluster.runner)(settings, &self.nics_for(&tests), &tests)
     }
 
     /// The session refuses NIC settings that have no effect, where TransferBench lets them be.

@@ -22,8 +22,10 @@ pub(super) const SAMPLE: &str = "\
 #
 # Memory:    C pinned host      P pinned, nearest a GPU   H pageable host
 #            G device           M managed                 N none
+#            S storage, by its place in TB_STORAGE_PATHS
 #            On AMD also B coherent, D non-coherent, K uncached host; F fine-grained, U uncached
 # Executors: C CPU threads      G kernel (blocks)         D copy engine      T bulk copy
+#            B batched copy     F file I/O (threads)      I NIC              N nearest NIC
 # An index may be * or a list such as [0,2..3]. A line that starts with ## is echoed.
 
 ## Four blocks of GPU 0 copy within its memory

@@ -18,6 +18,7 @@ mod presets;
 mod ranks;
 mod results;
 mod script;
+mod storage;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -68,9 +69,20 @@ fn assemble(
     if arguments.first().is_some_and(|command| fixed_text(command).is_some()) {
         return Ok((None, vec![System::discover_host()]));
     }
-    Ok(match TbRanks::join(variables, console)? {
+    // The other presets leave the paths alone, and say so.
+    let uses_storage = arguments
+        .first()
+        .is_none_or(|command| command == "nvme" || presets::find(command).is_none());
+    let discover = || {
+        let mut system = nics::filtered(System::discover(), variables)?;
+        if uses_storage {
+            storage::add_to(&mut system, variables)?;
+        }
+        Ok(system)
+    };
+    Ok(match TbRanks::join(variables, console, discover)? {
         Some((tb_ranks, systems)) => (Some(Rc::new(tb_ranks)), systems),
-        None => (None, vec![nics::filtered(System::discover(), variables)?]),
+        None => (None, vec![discover()?]),
     })
 }
 
@@ -109,7 +121,7 @@ fn respond(
         }
         let fault = cluster.systems.iter().find_map(System::runtime_fault);
         fault.iter().for_each(|fault| console.remark(&fault.consequence()));
-        match presets::find(command)? {
+        match presets::find(command) {
             Some(preset) => {
                 let bench = prepare(preset.defaults)?;
                 let outcome = preset.execute(&bench, size);

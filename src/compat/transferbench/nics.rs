@@ -1,7 +1,5 @@
 //! The variables that choose NICs and set up their connections.
 
-use std::ops::RangeInclusive;
-
 use regex_lite::Regex;
 
 use super::options::WORD_BYTES;
@@ -12,7 +10,9 @@ use crate::plan::{NicOptions, Switch};
 use crate::system::System;
 
 /// Those that [`options`] reads.
-pub(super) const VARIABLES: [&str; 6] = [
+pub(super) const VARIABLES: [&str; 8] = [
+    "IP_ADDRESS_FAMILY",
+    "ROCE_VERSION",
     "IB_GID_INDEX",
     "IB_PORT_NUMBER",
     "NIC_CHUNK_BYTES",
@@ -23,20 +23,27 @@ pub(super) const VARIABLES: [&str; 6] = [
 
 /// What is not set is left to the NIC executor.
 pub(super) fn options(variables: &Variables) -> Result<NicOptions> {
-    let given = |name, allowed: RangeInclusive<u32>| {
-        variables.is_set(name).then(|| variables.number(name, 0, allowed)).transpose()
-    };
-    let byte = |name, allowed| given(name, allowed).map(|value| value.map(|value| value as u8));
-    let chunk = given("NIC_CHUNK_BYTES", WORD_BYTES..=1 << 31)?;
+    let byte =
+        |name, allowed| variables.given(name, allowed).map(|value| value.map(|value| value as u8));
+    let chunk = variables.given("NIC_CHUNK_BYTES", WORD_BYTES..=1 << 31)?;
     let is_whole = chunk.is_none_or(|bytes| bytes.is_multiple_of(WORD_BYTES));
     variables.require(is_whole, "NIC_CHUNK_BYTES", "it must be a multiple of 4")?;
     let ordering =
         if variables.switch("NIC_RELAX_ORDER", true)? { Switch::On } else { Switch::Off };
+    let gid_index = match variables.integer("IB_GID_INDEX", -1)? {
+        -1 => None,
+        _ => byte("IB_GID_INDEX", 0..=255)?,
+    };
+    // Without them a port takes its most routable address, which their defaults would be.
+    let (version, family) = match gid_index {
+        Some(_) => (None, None),
+        None => (byte("ROCE_VERSION", 1..=2)?, byte("IP_ADDRESS_FAMILY", 4..=6)?),
+    };
+    variables.require(family != Some(5), "IP_ADDRESS_FAMILY", "it must be 4 or 6")?;
     Ok(NicOptions {
-        gid_index: match variables.integer("IB_GID_INDEX", -1)? {
-            -1 => None,
-            _ => byte("IB_GID_INDEX", 0..=255)?,
-        },
+        gid_index,
+        roce_version: version.filter(|&version| version != 2),
+        gid_ipv6: family == Some(6),
         nic_port: byte("IB_PORT_NUMBER", 1..=255)?,
         nic_chunk: chunk.map(u64::from),
         service_level: byte("NIC_SERVICE_LEVEL", 0..=15)?,

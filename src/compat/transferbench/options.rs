@@ -9,8 +9,10 @@ use crate::engine::{Length, Settings, Verify};
 use crate::error::Result;
 use crate::integrity::UserPattern;
 use crate::plan::language::MAX_BLOCKS;
-use crate::plan::{CacheHint, CuMask, ExecutorKind, NicOptions, Transfer, Tuning, WaveOrder};
-use crate::system::{Gpu, Vendor};
+use crate::plan::{
+    CacheHint, CuMask, ExecutorKind, NicOptions, Timer, Transfer, Tuning, WaveOrder,
+};
+use crate::system::{Gpu, System, Vendor};
 
 /// By the value of `GFX_TEMPORAL`.
 pub(super) const CACHE_HINTS: [CacheHint; 4] =
@@ -50,8 +52,14 @@ impl Defaults {
 
 pub(super) struct Options {
     pub settings: Settings,
-    /// For executor G. The others take only the offset and the sub-iterations.
+    /// For executor G. The others take only the offset, the sub-iterations and the timer.
     pub kernel: Tuning,
+    bulk: Tuning,
+    uses_hsa: bool,
+    /// For each executing GPU, the XCC for each destination GPU.
+    xcc_table: Vec<Vec<u32>>,
+    /// The threads in a warp, if G counts its sub-executors in warps.
+    warp_size: Option<u32>,
     pub nics: NicOptions,
     pub style: Style,
     pub hides_variables: bool,
@@ -65,18 +73,34 @@ pub(super) struct Options {
 }
 
 impl Options {
-    /// `gpu` is the first one, which sets the defaults.
-    pub(super) fn read(
-        variables: &Variables,
-        defaults: Defaults,
-        gpu: Option<&Gpu>,
-    ) -> Result<Self> {
+    /// The first rank's snapshot sets the defaults.
+    pub(super) fn read(variables: &Variables, defaults: Defaults, system: &System) -> Result<Self> {
+        let gpu = system.gpus.first();
         let unset = Variables::default();
         let variables = if defaults.ignores_variables { &unset } else { variables };
         let mut remarks = Vec::new();
+        if variables.switch("TB_SHOW_ALL_NUMA", false)? {
+            let agree = system.numa_nodes.is_sorted_by_key(|node| node.id);
+            variables.require(
+                agree,
+                "TB_SHOW_ALL_NUMA",
+                "busmark numbers this host's nodes without CPUs last",
+            )?;
+        }
+        let counts_warps = variables.choice("GFX_SE_TYPE", 0, &[false, true])?;
         Ok(Self {
             settings: settings(variables, defaults, &mut remarks)?,
             kernel: kernel(variables, defaults, gpu, &mut remarks)?,
+            bulk: Tuning {
+                block_size: variables.given("TDM_BLOCK_SIZE", 1..=MAX_BLOCK_SIZE)?,
+                shared_bytes: variables
+                    .given("TDM_LDS_BYTES", 0..=u32::MAX)?
+                    .map(|bytes| staging_bytes(bytes, gpu)),
+                ..Tuning::default()
+            },
+            uses_hsa: variables.switch("USE_HSA_DMA", false)?,
+            xcc_table: xcc_table(variables, system)?,
+            warp_size: gpu.filter(|_| counts_warps).map(|gpu| gpu.wave_size.max(1)),
             nics: nics::options(variables)?,
             style: Style {
                 csv: variables.switch("OUTPUT_TO_CSV", false)?,
@@ -97,19 +121,71 @@ impl Options {
     /// Lays the variables under whatever a preset has chosen for the transfer.
     pub(super) fn tune(&self, transfer: &mut Transfer) {
         let (own, usual) = (transfer.tuning, self.kernel);
+        let Tuning { offset, sub_iterations, timer, .. } = usual;
+        let common = Tuning { offset, sub_iterations, timer, ..own };
         transfer.tuning = match transfer.route.mover.kind {
-            _ if transfer.pong.is_some() => Tuning::default(),
+            _ if own.probe.is_some() => own,
+            _ if transfer.pong.is_some() => Tuning { timer, ..Tuning::default() },
             ExecutorKind::Kernel => Tuning {
                 cache_hint: own.cache_hint.or(usual.cache_hint),
                 unroll: own.unroll.or(usual.unroll),
                 block_size: own.block_size.or(usual.block_size),
                 word_size: own.word_size.or(usual.word_size),
                 wave_order: own.wave_order.or(usual.wave_order),
+                xcc: self.preferred_xcc(transfer),
                 ..usual
             },
-            _ => Tuning { offset: usual.offset, sub_iterations: usual.sub_iterations, ..own },
+            ExecutorKind::Bulk => Tuning {
+                block_size: own.block_size.or(self.bulk.block_size),
+                shared_bytes: own.shared_bytes.or(self.bulk.shared_bytes),
+                ..common
+            },
+            ExecutorKind::Dma => Tuning { hsa: own.hsa || self.uses_hsa, ..common },
+            _ => common,
         };
     }
+
+    fn preferred_xcc(&self, transfer: &Transfer) -> Option<u32> {
+        let [to] = transfer.route.destinations[..] else { return None };
+        let row = self
+            .xcc_table
+            .get(transfer.route.mover.index as usize)
+            .filter(|_| to.kind.is_on_gpu())?;
+        row.get(to.index as usize).copied()
+    }
+
+    /// Turns a count of warps into the blocks that have just as many.
+    pub(super) fn count_in_blocks(&self, transfer: &mut Transfer) {
+        let is_mover = transfer.route.mover.kind == ExecutorKind::Kernel && !transfer.is_latency();
+        let (Some(warp), Some(warps), true) = (self.warp_size, transfer.workers, is_mover) else {
+            return;
+        };
+        let most = transfer.tuning.block_size.unwrap_or(warp) / warp;
+        let in_block = (1..=most).rfind(|&count| warps.is_multiple_of(count)).unwrap_or(1);
+        (transfer.workers, transfer.tuning.block_size) =
+            (Some(warps / in_block), Some(in_block * warp));
+    }
+}
+
+/// 0 stands for all that a block may have.
+pub(super) fn staging_bytes(given: u32, gpu: Option<&Gpu>) -> u32 {
+    gpu.filter(|_| given == 0).map_or(given, Gpu::dynamic_shared_bytes)
+}
+
+fn xcc_table(variables: &Variables, system: &System) -> Result<Vec<Vec<u32>>> {
+    let (name, gpus) = ("XCC_PREF_TABLE", system.gpus.len());
+    if !variables.is_set(name) {
+        return Ok(Vec::new());
+    }
+    let xccs = system.gpus.first().and_then(|gpu| gpu.xccs);
+    let xccs = xccs.ok_or_else(|| variables.refusal(name, "it needs an AMD GPU"))?;
+    let table = variables.list(name, &[], 0..=xccs.saturating_sub(1))?;
+    variables.require(
+        table.len() == gpus * gpus,
+        name,
+        format!("it needs {gpus} x {gpus} numbers"),
+    )?;
+    Ok(table.chunks(gpus).map(<[_]>::to_vec).collect())
 }
 
 fn settings(
@@ -190,6 +266,7 @@ fn kernel(
         word_size: Some(word_size),
         wave_order: Some(variables.choice("GFX_WAVE_ORDER", 0, &WAVE_ORDERS)?),
         cu_mask: cu_mask(variables, gpu, remarks)?,
+        timer: if variables.switch("USE_HIP_EVENTS", true)? { Timer::Gated } else { Timer::Host },
         single_launch: defaults.forces_single_stream
             || variables.switch("USE_SINGLE_STREAM", true)?,
         ..Tuning::default()
@@ -219,17 +296,6 @@ pub(super) fn check_unroll(variables: &Variables, name: &str, unroll: u32) -> Re
     variables.require(is_known, name, "the unroll factors are 1 to 8, 16 and 32")
 }
 
-/// The runtime does not tell, so this goes by the products that are known.
-pub(super) fn xccs(gpu: &Gpu) -> Option<u32> {
-    match (family(gpu), gpu.compute_units) {
-        ("gfx942", 64 | 80) => Some(4),
-        ("gfx942", units) if units.is_multiple_of(38) => Some(units / 38),
-        ("gfx950", units) if units.is_multiple_of(32) => Some(units / 32),
-        ("gfx942" | "gfx950" | "gfx1250", _) => None,
-        _ => Some(1),
-    }
-}
-
 fn cu_mask(
     variables: &Variables,
     gpu: Option<&Gpu>,
@@ -244,7 +310,7 @@ fn cu_mask(
         return Ok(None);
     };
     let refusal = |why: String| variables.refusal("CU_MASK", why);
-    let xccs = xccs(gpu).ok_or_else(|| refusal("this GPU's number of XCCs is unknown".into()))?;
+    let xccs = gpu.xccs.ok_or_else(|| refusal("this GPU's number of XCCs is unknown".into()))?;
     // The runtime deals the mask's bits out to the XCCs in turn.
     let bits = units.into_iter().flat_map(|unit| unit * xccs..(unit + 1) * xccs);
     CuMask::of(bits).map(Some).map_err(refusal)

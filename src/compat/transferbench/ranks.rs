@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::cluster::Results;
 use super::console::Console;
 use super::variables::Variables;
-use super::{FAILURE, master, nics};
+use super::{FAILURE, master};
 use crate::error::{Error, Result};
 use crate::plan::{RankTest, Test, Transfer};
 use crate::ranks::{RankOptions, Ranks};
@@ -37,6 +37,7 @@ impl TbRanks {
     pub(super) fn join(
         variables: &Variables,
         console: &mut Console,
+        discover: impl Fn() -> Result<System>,
     ) -> Result<Option<(Self, Vec<System>)>> {
         let count = variables.number("TB_NUM_RANKS", 1, 0..=MAX_RANKS)?;
         let named = (count > 1).then(|| variables.number("TB_RANK", 0, 0..=count - 1));
@@ -60,8 +61,10 @@ impl TbRanks {
         let meet = || {
             ranks.compare_plans("as TransferBench", &Default::default())?;
             let places = places(&ranks.all_gather(&claim)?)?;
-            let own = ranks.agree(nics::filtered(System::discover(), variables))?;
-            let all = ranks.all_gather(&own)?;
+            let own = ranks.agree(discover())?;
+            let mut all = ranks.all_gather(&own)?;
+            // Where its storage lies does not travel.
+            all[ranks.rank() as usize] = own;
             let systems = places.iter().map(|&place| all[place as usize].clone()).collect();
             Ok((Self { ranks: ranks.clone(), places, peer_ended: OnceCell::new() }, systems))
         };

@@ -1,6 +1,5 @@
 //! The devices, as shown when there is no command.
 
-use super::options::xccs;
 use crate::system::{Gpu, System, Vendor};
 
 /// The distances between nodes are known only if `system` has been surveyed.
@@ -107,7 +106,7 @@ fn gpu_rows(system: &System) -> Vec<Vec<String>> {
             gpu.compute_units.to_string(),
             known(gpu.numa_node),
             known(gpu.copy_engines),
-            known(xccs(gpu)),
+            known(gpu.xccs),
             known(gpu.nearest_nics.first()),
         ];
         rows.push(padded([name].into_iter().chain(links).chain(details)));

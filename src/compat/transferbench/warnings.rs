@@ -46,18 +46,22 @@ fn crowded_gpus(transfers: &[Transfer], cluster: &Cluster) -> Vec<String> {
 
 /// One for each executor that has more streams than the runtime has hardware queues.
 pub(super) fn queues(transfers: &[Transfer], cluster: &Cluster) -> Vec<String> {
-    // The streams that serve one transfer, and whether there is a shared one too.
-    let mut streams = BTreeMap::<_, (u32, bool)>::new();
+    // The streams that serve one transfer, and those for a shared launch and for ping-pongs.
+    let mut streams = BTreeMap::<_, [u32; 3]>::new();
     for transfer in transfers {
         for mover in transfer.routes().map(|route| route.mover).filter(|m| m.kind.is_gpu()) {
-            let (own, shared) = streams.entry(Executor::of(mover, &cluster.inventory)).or_default();
-            *shared |= transfer.tuning.single_launch;
-            *own += u32::from(!transfer.tuning.single_launch);
+            let [own, shared, ping_pongs] =
+                streams.entry(Executor::of(mover, &cluster.inventory)).or_default();
+            match transfer.tuning.single_launch {
+                _ if transfer.pong.is_some() => *ping_pongs = 1,
+                true => *shared = 1,
+                false => *own += 1,
+            }
         }
     }
-    let warning = |(executor, (own, shared)): (Executor, (u32, bool))| {
+    let warning = |(executor, counts): (Executor, [u32; 3])| {
         let queues = &cluster.systems[executor.rank as usize].gpu_runtime.as_ref()?.queues;
-        let (label, wanted) = (executor.label(), own + u32::from(shared));
+        let (label, wanted) = (executor.label(), counts.iter().sum::<u32>());
         let things = if label == "GPU" { "streams" } else { "transfers" };
         let aside = if wanted > queues.count { "" } else { ", and busmark needs one of them" };
         (wanted + SERVICE_STREAMS as u32 > queues.count).then(|| {

@@ -93,6 +93,9 @@ impl Evidence<'_> {
         let Outcome { planned, path, test: Some(test), .. } = outcome else { return };
         let (rules, mut parts) = (rules_behind(planned, path.verdict), Vec::new());
         match path.verdict {
+            PathVerdict::Corrupt if path.kind == PathKind::Storage => {
+                parts.extend(Evidence::default().of_damage(devices, test))
+            }
             PathVerdict::Corrupt => parts.extend(self.of_damage(devices, test)),
             PathVerdict::Error => {
                 parts.extend(test.reason.clone());
@@ -132,6 +135,7 @@ pub(crate) fn rules_behind(
     verdict: PathVerdict,
 ) -> &'static [&'static [&'static str]] {
     match (verdict, path.listing.kind) {
+        (_, PathKind::Storage) => &[],
         (PathVerdict::Corrupt, _) => &[OF_DAMAGE],
         (PathVerdict::Error, _) => &[OF_DAMAGE, OF_PEERS, OF_NIC],
         (_, PathKind::HostMemory | PathKind::HostToHost) => &[&["memory-balance"]],

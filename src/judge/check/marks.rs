@@ -85,6 +85,14 @@ pub(crate) fn apply_to(path: &mut Path, system: &System, profile: &Profile) {
                 listing.pass_gb_per_s = listing.pass_gb_per_s.map(|mark| mark.min(pass * gb_per_s));
             }
         }
+        // Healthy drives are far under their link's rate, so only their equals can judge them.
+        Subject::Storage { entry, writes } => {
+            let doing = if writes { "writing" } else { "reading" };
+            let drive = system.storage[entry as usize].drive.as_ref();
+            path.listing.siblings =
+                drive.map(|drive| format!("{doing} {drive}")).unwrap_or_default();
+            path.has_unlike_siblings = true;
+        }
         // A collective gets its marks from the links, once they are measured.
         Subject::Gpus(_) | Subject::Other => {}
     }

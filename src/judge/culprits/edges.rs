@@ -21,11 +21,12 @@ pub(super) enum Family {
     Nic,
     GpuNic,
     Collective,
+    Storage,
 }
 
 impl Family {
     /// Each comes before those that its faults may explain.
-    pub(super) const ALL: [Self; 8] = [
+    pub(super) const ALL: [Self; 9] = [
         Self::GpuMemory,
         Self::HostMemory,
         Self::HostLink,
@@ -34,6 +35,7 @@ impl Family {
         Self::Nic,
         Self::GpuNic,
         Self::Collective,
+        Self::Storage,
     ];
 }
 
@@ -48,10 +50,11 @@ pub(super) struct Edge<'a> {
 }
 
 impl Edge<'_> {
-    /// The ends that it is a test of: of a host link, only the GPU.
+    /// The ends that it is a test of: of a host link or of storage, not the host's memory.
     pub(super) fn devices(&self) -> impl Iterator<Item = &Part> {
-        let is_tested =
-            |end: &&Part| self.family != Family::HostLink || matches!(end, Part::Gpu(_));
+        let is_tested = |end: &&Part| {
+            !matches!((self.family, end), (Family::HostLink | Family::Storage, Part::Node(_)))
+        };
         self.ends.iter().filter(is_tested)
     }
 }
@@ -104,6 +107,13 @@ pub(super) fn of<'a>(outcome: &'a Outcome, system: &System) -> Vec<Edge<'a>> {
         &Subject::Nic(index) => within(Family::Nic, Part::Nic(index as usize)),
         &Subject::GpuNic { gpu: index, nic } => {
             vec![edge(Family::GpuNic, [gpu(index), Part::Nic(nic as usize)], false)]
+        }
+        &Subject::Storage { entry, writes } => {
+            let (node, file) = (
+                Part::Node(system.storage[entry as usize].numa_node.unwrap_or(0)),
+                Part::Storage(entry),
+            );
+            vec![edge(Family::Storage, if writes { [node, file] } else { [file, node] }, true)]
         }
         Subject::Other => Vec::new(),
     }

@@ -15,6 +15,8 @@ pub(super) enum Part {
     Gpu(String),
     /// By its index.
     Nic(usize),
+    /// A storage entry, by its index.
+    Storage(u32),
     /// Any other device on the bus, by its address.
     Function(String),
     /// What joins two GPUs or two nodes.
@@ -57,7 +59,7 @@ impl Part {
         match self {
             Self::Bridge(address) | Self::Gpu(address) | Self::Function(address) => Some(address),
             Self::Nic(index) => system.nics[*index].pci_address.as_deref(),
-            Self::Host | Self::Node(_) | Self::Link(_) => None,
+            Self::Host | Self::Node(_) | Self::Link(_) | Self::Storage(_) => None,
         }
     }
 

@@ -31,6 +31,7 @@ pub(super) fn culprit(suspect: &Suspect, system: &System) -> Culprit {
 fn label(part: &Part, system: &System) -> Option<String> {
     match part {
         Part::Node(index) => Some(format!("C{index}")),
+        Part::Storage(index) => Some(format!("S{index}")),
         Part::Nic(index) => Some(system.nics[*index].name.clone()),
         Part::Gpu(address) => {
             let index = (0..system.gpus.len() as u32).find(|&gpu| system.card_of(gpu) == address);
@@ -50,7 +51,7 @@ fn identity(part: &Part, system: &System) -> Culprit {
             }
         }
         Part::Nic(index) => identity.guid = system.nics[*index].guid.clone(),
-        Part::Function(_) => {}
+        Part::Function(_) | Part::Storage(_) => {}
         _ => identity.serial = system.serial.clone(),
     }
     identity
@@ -65,6 +66,11 @@ fn describe(part: &Part, system: &System) -> String {
         Part::Host => "the whole host".into(),
         Part::Node(index) => {
             format!("{device}, NUMA node {}", system.numa_nodes[*index as usize].id)
+        }
+        Part::Storage(index) => {
+            let entry = &system.storage[*index as usize];
+            let drive = entry.drive.as_ref().map(|drive| format!(", on {drive}"));
+            format!("{device} ({}{})", entry.path, drive.unwrap_or_default())
         }
         Part::Bridge(_) => format!("the PCIe bridge at {device}{}", below(part, system)),
         Part::Gpu(_) if is_nameless => format!("the GPU at {device}"),
@@ -171,6 +177,8 @@ fn place(part: &Part, edges: &[&Edge], system: &System) -> String {
         (Family::Peer, _) => format!(" between {}", others("GPUs")),
         (Family::NodeLink, Part::Node(_)) => format!(" {way} {}", others("NUMA nodes")),
         (Family::NodeLink, _) => format!(" between {}", others("NUMA nodes")),
+        (Family::Storage, Part::Storage(_)) => format!(" {way} the host"),
+        (Family::Storage, _) => format!(" on {}", others("storage entries")),
         (Family::Collective, _) => " in a collective".into(),
         (Family::GpuNic, _) => " in RDMA from GPU memory".into(),
         (Family::Nic, Part::Nic(_)) => " in RDMA".into(),

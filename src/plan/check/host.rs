@@ -15,7 +15,7 @@ pub(super) fn paths(system: &System, bytes: u64) -> Vec<Path> {
     let nodes = (0..).zip(&system.numa_nodes).filter(|(_, node)| has_memory(node));
     let within = nodes.map(|(index, node)| {
         let memory = memory(index);
-        let mover = nearest(system, index, |node| node.cores > 0);
+        let mover = nearest_cores(system, index);
         let transfers = vec![copy(memory, ExecutorKind::Cpu, mover, memory, bytes)];
         let name = format!("{memory} memory");
         let path = Path::new(PathKind::HostMemory, name, Subject::Node(index), transfers);
@@ -37,6 +37,10 @@ fn nearest(system: &System, from: u32, suits: fn(&NumaNode) -> bool) -> u32 {
     let suitable = (0..).zip(&system.numa_nodes).filter(|(_, node)| suits(node));
     let distance = |&to: &u32| (to != from, system.node_distance(from, to));
     suitable.map(|(index, _)| index).min_by_key(distance).unwrap_or(from)
+}
+
+pub(super) fn nearest_cores(system: &System, node: u32) -> u32 {
+    nearest(system, node, |node| node.cores > 0)
 }
 
 /// A node may have no memory, or a job be kept off it.

@@ -6,6 +6,7 @@ pub(crate) mod gpus;
 mod host;
 pub(crate) mod nics;
 pub(crate) mod profile;
+mod storage;
 
 pub(crate) use criteria::{Criteria, parse_kind};
 
@@ -50,6 +51,10 @@ pub(crate) enum Subject {
     GpuNic {
         gpu: u32,
         nic: u32,
+    },
+    Storage {
+        entry: u32,
+        writes: bool,
     },
     /// No device of the snapshot.
     #[default]
@@ -109,6 +114,7 @@ pub(crate) fn paths(system: &System, bytes: u64) -> Vec<Path> {
     paths.extend(gpus::paths(system, bytes));
     paths.extend((0..).zip(&system.nics).map(|(index, nic)| nics::path(system, index, nic, bytes)));
     paths.extend(nics::gpu_paths(system, bytes));
+    paths.extend(storage::paths(system, bytes));
     let systems = std::slice::from_ref(system);
     let inventory = Inventory::of(systems);
     let runnable = |path: Path| {

@@ -18,6 +18,9 @@ pub(super) fn tuning_flags(tuning: &Tuning) -> String {
         flag("cache-hint", tuning.cache_hint.map(value_name)),
         switch("single-launch", tuning.single_launch),
         flag("chunk", tuning.chunk_bytes.map(compact_size)),
+        flag("shared-memory", tuning.shared_bytes),
+        switch("hsa", tuning.hsa),
+        flag("file-route", tuning.file_route.map(value_name)),
         flag("offset", (tuning.offset > 0).then(|| compact_size(tuning.offset))),
         flag("sub-iterations", tuning.sub_iterations),
     ]
@@ -30,5 +33,7 @@ pub(super) fn comments(transfers: &[Transfer]) -> Vec<String> {
     let flags = tuning_flags(&tuning);
     let chase = "## as a pointer chase; run reads the whole buffer instead";
     let flags = (!flags.is_empty()).then(|| format!("## with{flags}"));
-    flags.into_iter().chain(tuning.chase.then(|| chase.into())).collect()
+    let probe =
+        tuning.probe.map(|_| "## as a time of the GPU itself, which run cannot take".into());
+    flags.into_iter().chain(tuning.chase.then(|| chase.into())).chain(probe).collect()
 }

@@ -18,6 +18,8 @@ pub(crate) enum Executor {
     Dma,
     #[value(alias = "T")]
     Bulk,
+    #[value(alias = "B")]
+    Batch,
 }
 
 impl Executor {
@@ -26,6 +28,7 @@ impl Executor {
             Self::Kernel => ExecutorKind::Kernel,
             Self::Dma => ExecutorKind::Dma,
             Self::Bulk => ExecutorKind::Bulk,
+            Self::Batch => ExecutorKind::Batch,
         }
     }
 }

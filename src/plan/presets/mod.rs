@@ -14,8 +14,10 @@ mod layout;
 pub(crate) mod local_remote;
 pub(crate) mod nic;
 pub(crate) mod p2p;
+pub(crate) mod probes;
 pub(crate) mod rings;
 pub(crate) mod scaling;
+pub(crate) mod storage;
 pub(crate) mod stress;
 #[cfg(test)]
 pub(crate) mod tests;

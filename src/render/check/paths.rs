@@ -40,6 +40,7 @@ pub(super) fn label(group: &[&CheckedPath]) -> String {
         PathKind::HostBothWays => "host links, both ways",
         PathKind::GpuToGpu => "GPU pairs",
         PathKind::Nic => "NICs",
+        PathKind::Storage => "storage paths",
         PathKind::GpuNic => "GPUs through their NICs",
         PathKind::Fabric => "fabric paths",
         PathKind::Gpu => "GPUs",

@@ -65,8 +65,23 @@ pub struct Config {
     pub nccl: Option<NcclTrouble>,
     /// A function of the driver that never returns, as on a wedged GPU.
     pub stuck_call: Option<String>,
+    /// Whether its GPUs are in a pod, with an IMEX channel, so that fabric handles work.
+    pub pod: bool,
+    /// Whether an AMD GPU deals blocks to its XCCs in turn, or gives none to the one that is wanted.
+    pub deals_blocks_in_turn: bool,
+    /// How cuFile or hipFile carries data. Without this it cannot start.
+    pub file_library: Option<FileLibrary>,
     /// The code that starting the driver fails with.
     pub init_error: Option<i32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FileLibrary {
+    Direct,
+    Compat,
+    /// It registers no file, as where udev has no record of the disk.
+    NoUdev,
 }
 
 /// One value for all GPUs, or a list with a value for each.
@@ -238,6 +253,9 @@ impl Default for Config {
             hang: None,
             nccl: None,
             stuck_call: None,
+            pod: false,
+            deals_blocks_in_turn: true,
+            file_library: None,
             init_error: None,
         }
     }

@@ -21,11 +21,12 @@ pub enum Code {
     PeerAccessAlreadyEnabled = 704,
     PeerAccessNotEnabled = 705,
     TooManyPeers = 711,
+    NotPermitted = 800,
     Unknown = 999,
 }
 
 /// Each code with CUDA's name and HIP's.
-pub const NAMES: [(Code, [&CStr; 2]); 17] = [
+pub const NAMES: [(Code, [&CStr; 2]); 18] = [
     (Code::EccUncorrectable, [c"CUDA_ERROR_ECC_UNCORRECTABLE", c"hipErrorECCNotCorrectable"]),
     (Code::InvalidValue, [c"CUDA_ERROR_INVALID_VALUE", c"hipErrorInvalidValue"]),
     (Code::OutOfMemory, [c"CUDA_ERROR_OUT_OF_MEMORY", c"hipErrorOutOfMemory"]),
@@ -51,6 +52,7 @@ pub const NAMES: [(Code, [&CStr; 2]); 17] = [
         [c"CUDA_ERROR_PEER_ACCESS_NOT_ENABLED", c"hipErrorPeerAccessNotEnabled"],
     ),
     (Code::TooManyPeers, [c"CUDA_ERROR_TOO_MANY_PEERS", c"hipErrorUnknown"]),
+    (Code::NotPermitted, [c"CUDA_ERROR_NOT_PERMITTED", c"hipErrorUnknown"]),
     (Code::Unknown, [c"CUDA_ERROR_UNKNOWN", c"hipErrorUnknown"]),
 ];
 

@@ -72,6 +72,8 @@ pub struct Machine {
     pub events: Handles<Option<Mark>>,
     pub modules: Handles<Entries>,
     pub functions: Handles<Function>,
+    /// Those that processes can share. They belong to no context, so all are under GPU 0.
+    pub allocations: Handles<crate::api::Shareable>,
     schedule: Schedule,
     last_mark: Mark,
 }
@@ -96,6 +98,7 @@ impl Machine {
             events: Handles::new("event", 2 << 40),
             modules: Handles::new("module", 3 << 40),
             functions: Handles::new("function", 4 << 40),
+            allocations: Handles::new("allocation", 6 << 40),
             schedule: Schedule::default(),
             last_mark: 0,
         })
@@ -181,6 +184,11 @@ impl Machine {
         let queue = self.streams.get(gpu, stream)?.queue;
         self.schedule.submit(gpu, queue, stream, action);
         Ok(())
+    }
+
+    /// Does work at once, outside any stream and the virtual clock.
+    pub fn run_now(&self, gpu: usize, mut work: crate::work::Work) -> Result {
+        work(&crate::schedule::context(&self.model, &self.memory, gpu, 0.0)).map(drop)
     }
 
     pub fn query_stream(&mut self, stream: usize) -> Result {

@@ -11,6 +11,8 @@ const MARGIN: u64 = 64 << 10;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Origin {
     Device(usize),
+    /// A mapping of an allocation that processes share, on this GPU.
+    Shared(usize),
     Pinned,
     Registered,
 }
@@ -71,6 +73,8 @@ pub struct Memory {
     used: BTreeMap<usize, u64>,
     /// Which GPU has enabled access to which.
     pub peers: BTreeSet<(usize, usize)>,
+    /// Which GPU has been given access to which shared mapping.
+    pub granted: BTreeSet<(usize, u64)>,
 }
 
 /// Maps fresh pages, in place of our own at `over` or anywhere if that is zero.
@@ -102,6 +106,42 @@ impl Memory {
         Ok(address)
     }
 
+    /// Addresses that nothing lies at yet.
+    pub fn reserve(&self, bytes: u64) -> Result<u64> {
+        map(0, bytes.saturating_add(MARGIN), false)
+    }
+
+    pub fn map_shared(
+        &mut self,
+        address: u64,
+        bytes: u64,
+        file: &std::fs::File,
+        gpu: usize,
+    ) -> Result {
+        require!(
+            self.region_at(address).is_none_or(|(_, old)| old.freed),
+            InvalidValue,
+            "{address:#x} is mapped already"
+        );
+        let (backing, file) = (map(0, bytes, false)?, std::os::fd::AsRawFd::as_raw_fd(file));
+        let (protection, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED);
+        // SAFETY: it replaces the mapping that was just made.
+        let mapped =
+            unsafe { libc::mmap(backing as _, bytes as usize, protection, flags, file, 0) };
+        require!(mapped != libc::MAP_FAILED, InvalidHandle, "the allocation cannot be mapped");
+        self.regions.insert(
+            address,
+            Region { origin: Origin::Shared(gpu), bytes, backing, managed: false, freed: false },
+        );
+        Ok(())
+    }
+
+    pub fn origin(&self, address: u64) -> Result<Origin> {
+        let unknown = || Code::InvalidValue.misuse(format!("nothing lies at {address:#x}"));
+        self.region_at(address).map(|(_, region)| region.origin).ok_or_else(unknown)
+    }
+
     pub fn mark_managed(&mut self, address: u64) {
         self.regions.entry(address).and_modify(|region| region.managed = true);
     }
@@ -109,7 +149,9 @@ impl Memory {
     /// The GPU that HIP counts this memory to. It counts managed memory to the host.
     pub fn gpu_for_hip(&self, address: u64) -> Option<usize> {
         match self.region_at(address)?.1 {
-            Region { origin: Origin::Device(gpu), managed: false, .. } => Some(*gpu),
+            Region {
+                origin: Origin::Device(gpu) | Origin::Shared(gpu), managed: false, ..
+            } => Some(*gpu),
             _ => None,
         }
     }
@@ -170,6 +212,14 @@ impl Memory {
                     owner == gpu || self.peers.contains(&(gpu, owner)),
                     InvalidValue,
                     "peer access from GPU {gpu} to GPU {owner} is not enabled"
+                );
+                Place::Gpu(owner)
+            }
+            Origin::Shared(owner) => {
+                require!(
+                    self.granted.contains(&(gpu, address - offset)),
+                    InvalidValue,
+                    "GPU {gpu} was given no access to {address:#x}"
                 );
                 Place::Gpu(owner)
             }

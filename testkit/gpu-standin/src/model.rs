@@ -59,6 +59,10 @@ impl Device {
         })
     }
 
+    pub fn xccs(&self) -> u32 {
+        if matches!(self.architecture.as_str(), "gfx942" | "gfx950") { 8 } else { 1 }
+    }
+
     pub fn wave_size(&self) -> u64 {
         if self.architecture.starts_with("gfx9") { 64 } else { 32 }
     }

@@ -161,7 +161,7 @@ fn this_thread() -> libc::pthread_t {
     unsafe { libc::pthread_self() }
 }
 
-fn context<'a>(model: &'a Model, memory: &'a Memory, gpu: usize, now: f64) -> Context<'a> {
+pub fn context<'a>(model: &'a Model, memory: &'a Memory, gpu: usize, now: f64) -> Context<'a> {
     let ticks_per_second = model.devices[gpu].ticks_per_second();
     // Real GPUs' clocks neither start at zero nor agree.
     let ticks = ((gpu as u64 + 1) << 40) + (now * ticks_per_second).round() as u64;

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::plan::presets::{Executor, Mode};
 use crate::plan::{Location, MemoryKind, Transfer};
 
-/// Which GPUs send to which, and how. `a2asweep` shares it.
+/// Which GPUs send to which, and how. `a2asweep` and `poda2a` share it.
 pub(super) struct Pairs {
     pub gpus: u32,
     pub memory: MemoryKind,
@@ -24,19 +24,54 @@ pub(super) struct Pairs {
 
 impl Pairs {
     pub(super) fn read(bench: &Bench) -> Result<Self> {
+        let is_switched = bench.cluster.first_gpu().is_some_and(|gpu| family(gpu) == "gfx1250");
+        let direct_only =
+            bench.variables.switch("A2A_DIRECT", !is_switched)? && bench.cluster.is_amd();
+        Ok(Self { direct_only, ..Self::with_default_memory(bench, 2)? })
+    }
+
+    pub(super) fn read_for_pod(bench: &Bench) -> Result<Self> {
+        Self::with_default_memory(bench, 0)
+    }
+
+    /// The executor, its workers, and the queue pairs of the NICs beside it.
+    pub(super) fn means(&self, bench: &Bench) -> Result<(Executor, u32, u32)> {
+        let executor = bench.executor("USE_DMA_EXEC", "USE_TDM_EXEC")?;
+        let can_run = executor == Executor::Kernel || self.mode == Mode::COPY;
+        bench.variables.require(can_run, "A2A_MODE", "executors D and T only copy")?;
+        Ok((executor, bench.blocks("NUM_SUB_EXEC", 8)?, bench.queue_pairs(0)?))
+    }
+
+    pub(super) fn heading(
+        &self,
+        bench: &Bench,
+        title: &str,
+        (executor, workers, queue_pairs): (Executor, u32, u32),
+        bytes: u64,
+    ) -> String {
+        let (name, Mode { sources, destinations }) = (executor_name(executor), self.mode);
+        format!(
+            "GPU-{name} {title} benchmark:\n==============================\n\
+             [{bytes} bytes per Transfer] [{name}:{workers}] [{sources} Read(s) {destinations} \
+             Write(s)] [MemType:{}] [NIC QueuePairs:{queue_pairs}] [#Ranks:{}]\n",
+            memory_name(self.memory),
+            bench.cluster.ranks()
+        )
+    }
+
+    fn with_default_memory(bench: &Bench, memory: u32) -> Result<Self> {
         let variables = bench.variables;
         let mode = match variables.text("A2A_MODE").filter(|text| text.contains(':')) {
             Some(text) => text.parse().map_err(|why: String| variables.refusal("A2A_MODE", why))?,
             None => variables.choice("A2A_MODE", 0, &[Mode::COPY, Mode::READ, Mode::WRITE])?,
         };
-        let is_switched = bench.cluster.first_gpu().is_some_and(|gpu| family(gpu) == "gfx1250");
         Ok(Self {
             gpus: bench.gpu_count(1)?,
-            memory: bench.gpu_memory("MEM_TYPE", 2)?.kind(),
+            memory: bench.gpu_memory("MEM_TYPE", memory)?.kind(),
             mode,
             includes_local: variables.switch("A2A_LOCAL", false)?,
             remote_read: variables.switch("USE_REMOTE_READ", false)?,
-            direct_only: variables.switch("A2A_DIRECT", !is_switched)? && bench.cluster.is_amd(),
+            direct_only: false,
         })
     }
 
@@ -66,12 +101,9 @@ impl Pairs {
 
 pub(super) fn run(bench: &Bench, bytes: u64) -> Result<()> {
     let (pairs, ranks) = (Pairs::read(bench)?, bench.cluster.ranks());
-    let executor = bench.executor("USE_DMA_EXEC", "USE_TDM_EXEC")?;
-    let (workers, queue_pairs) = (bench.blocks("NUM_SUB_EXEC", 8)?, bench.queue_pairs(0)?);
+    let (executor, workers, queue_pairs) = pairs.means(bench)?;
     let extremes = bench.variables.number("NUM_RESULTS", (ranks > 1).into(), 0..=ranks / 2)?;
     let in_full = bench.variables.switch("SHOW_DETAILS", false)?;
-    let can_run = executor == Executor::Kernel || pairs.mode == Mode::COPY;
-    bench.variables.require(can_run, "A2A_MODE", "executors D and T only copy")?;
     bench.introduce(Some("AllToAll"))?;
 
     // Each transfer, with its sender and its column.
@@ -89,13 +121,7 @@ pub(super) fn run(bench: &Bench, bytes: u64) -> Result<()> {
     }
     let (places, transfers): (Vec<_>, Vec<_>) = entries.into_iter().unzip();
 
-    let (name, Mode { sources, destinations }) = (executor_name(executor), pairs.mode);
-    bench.print(format!(
-        "GPU-{name} All-To-All benchmark:\n==============================\n\
-         [{bytes} bytes per Transfer] [{name}:{workers}] [{sources} Read(s) {destinations} \
-         Write(s)] [MemType:{}] [NIC QueuePairs:{queue_pairs}] [#Ranks:{ranks}]\n",
-        memory_name(pairs.memory)
-    ))?;
+    bench.print(pairs.heading(bench, "All-To-All", (executor, workers, queue_pairs), bytes))?;
     let measured = bench.measure(transfers, in_full)?;
 
     let (gpus, rates) = (pairs.gpus as usize, measured.rates());

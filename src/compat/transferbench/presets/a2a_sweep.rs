@@ -4,7 +4,7 @@ use itertools::iproduct;
 
 use super::a2a::Pairs;
 use super::choices::{check_product, tuned_test};
-use super::gfx_sweep::{RULE, cell};
+use super::settings_sweep::{RULE, cell};
 use crate::compat::transferbench::bench::Bench;
 use crate::compat::transferbench::cluster::mover_at;
 use crate::compat::transferbench::figures::{best, highest, lowest};

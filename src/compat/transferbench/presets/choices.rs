@@ -2,6 +2,7 @@
 
 use crate::compat::transferbench::bench::{Bench, test_of};
 use crate::compat::transferbench::cluster::mover_at;
+use crate::compat::transferbench::figures::Measured;
 use crate::compat::transferbench::options::{
     MAX_BLOCK_SIZE, MAX_UNROLL, check_block_size, check_unroll,
 };
@@ -34,6 +35,7 @@ pub(super) fn executor_name(executor: Executor) -> &'static str {
         Executor::Kernel => "GFX",
         Executor::Dma => "DMA",
         Executor::Bulk => "TDM",
+        Executor::Batch => "BMA",
     }
 }
 
@@ -178,6 +180,22 @@ impl Bench<'_> {
         match self.variables.number(name, default as u32, 1..=count as u32)? as usize {
             divisor if count.is_multiple_of(divisor) => Ok(divisor),
             _ => Err(self.variables.refusal(name, format!("it must divide {count}"))),
+        }
+    }
+
+    /// For a preset that moves no payload.
+    pub(super) fn ignore_size(&self, size: Option<u64>) {
+        size.iter().for_each(|_| self.console.remark("the size has no effect on this preset"));
+    }
+
+    /// For a preset that shows a failed test in its table, and goes on.
+    pub(super) fn survive(&self, outcome: Result<Measured>) -> Result<Option<Measured>> {
+        match outcome {
+            Err(error @ Error::Failed(_)) => {
+                self.console.complain(&error);
+                Ok(None)
+            }
+            other => other.map(Some),
         }
     }
 

@@ -1,5 +1,7 @@
 //! `hbm`: each GPU in turn reads its own memory, under the best of several settings.
 
+use std::time::Duration;
+
 use itertools::iproduct;
 
 use super::choices::check_product;
@@ -9,6 +11,7 @@ use crate::compat::transferbench::cluster::mover_at;
 use crate::compat::transferbench::figures::{best, highest, lowest};
 use crate::compat::transferbench::options::has_kernel;
 use crate::compat::transferbench::table::Table;
+use crate::engine::{Length, Settings};
 use crate::error::{Error, Result};
 use crate::plan::{CacheHint, ExecutorKind, Location, Transfer, Tuning};
 use crate::report::Status;
@@ -91,6 +94,7 @@ pub(super) fn run(bench: &Bench, size: Option<u64>) -> Result<Status> {
     let (detail, shows_setting) =
         (variables.integer("SHOW_DETAILS", 0)?, variables.switch("SHOW_EXTRA", false)?);
     check_product(&[gpus.len(), settings.len()])?;
+    let prewarm = variables.given("PREWARM_MSEC", 0..=u32::MAX)?.filter(|&time| time > 0);
     bench.introduce(Some("HBM Bandwidth"))?;
 
     let mut tests = Vec::new();
@@ -98,7 +102,12 @@ pub(super) fn run(bench: &Bench, size: Option<u64>) -> Result<Status> {
         let reads = (0..ranks).map(|rank| setting.read(Location { rank, kind, index }, bytes));
         tests.push(test_of(reads.collect::<Result<_>>()?));
     }
-    let mut runs = bench.start(tests)?;
+    let firsts: Vec<_> = tests.iter().step_by(settings.len().max(1)).cloned().collect();
+    let warm = |time: u32| {
+        let length = Length::Time(Duration::from_millis(time.into()));
+        bench.start_with(Settings { length, ..bench.options.settings.clone() }, firsts)
+    };
+    let (mut warm_ups, mut runs) = (prewarm.map(warm).transpose()?, bench.start(tests)?);
     bench.print(match detail {
         0 => format!("Testing on at least {bytes} bytes ({} configs per GPU): ", settings.len()),
         _ => {
@@ -108,6 +117,7 @@ pub(super) fn run(bench: &Bench, size: Option<u64>) -> Result<Status> {
     })?;
     let mut outcomes = vec![vec![Vec::<Outcome>::new(); gpus.len()]; ranks as usize];
     for (position, &gpu) in gpus.iter().enumerate() {
+        warm_ups.iter_mut().try_for_each(|warm_ups| warm_ups.measure_next().map(drop))?;
         for (number, &setting) in settings.iter().enumerate() {
             let measured = runs.measure_next().inspect_err(|_| drop(bench.print("\n")))?;
             let mut text = String::from(if detail == 0 && number % step == 0 { "." } else { "" });

@@ -56,6 +56,7 @@ struct Smoketest<'a> {
     most_for_a_block: u64,
     chosen: Vec<u32>,
     is_parallel: bool,
+    copier: ExecutorKind,
 }
 
 impl<'a> Smoketest<'a> {
@@ -73,9 +74,12 @@ impl<'a> Smoketest<'a> {
             Some("dma") => (1..=8).collect(),
             Some("gfx") => (9..=16).collect(),
             Some("fast") => vec![1, 2, 7, 8, 9, 10, 15, 16],
-            // A GPU cannot reach memory on another rank.
+            // Ranks need not be in a pod.
             _ if bench.cluster.ranks() > 1 => {
-                variables.list("TEST_LIST", &[1, 2, 9, 10], 1..=16)?
+                let in_pod = variables.switch("TB_FORCE_SINGLE_POD", false)?;
+                let usual: &[_] =
+                    if in_pod { &[1, 2, 3, 4, 9, 10, 11, 12] } else { &[1, 2, 9, 10] };
+                variables.list("TEST_LIST", usual, 1..=16)?
             }
             _ => variables.list("TEST_LIST", &Vec::from_iter(1..=16), 1..=16)?,
         };
@@ -91,6 +95,11 @@ impl<'a> Smoketest<'a> {
             )?,
             most_for_a_block: parse("SE_MAX_BYTES", variables.text_or("SE_MAX_BYTES", "128M"))?,
             is_parallel: variables.switch("RUN_PARALLEL", true)?,
+            copier: if variables.switch("USE_BDMA", false)? {
+                ExecutorKind::Batch
+            } else {
+                ExecutorKind::Dma
+            },
             sizes,
             chosen,
         })
@@ -123,7 +132,7 @@ impl<'a> Smoketest<'a> {
         if !fits || !self.chosen.contains(&number) {
             return Vec::new();
         }
-        let kind = if blocks.is_some() { ExecutorKind::Kernel } else { ExecutorKind::Dma };
+        let kind = if blocks.is_some() { ExecutorKind::Kernel } else { self.copier };
         let transfer = |[from, by, to]: [Location; 3]| {
             with_count(
                 Transfer::new(&[from], mover_at(kind, by), &[to], bytes),

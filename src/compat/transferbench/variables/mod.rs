@@ -57,6 +57,15 @@ impl Variables {
         if holds { Ok(()) } else { Err(self.refusal(name, why)) }
     }
 
+    /// As [`Self::number`], for a variable that leaves a choice to busmark unless it is set.
+    pub(super) fn given(
+        &self,
+        name: &'static str,
+        allowed: RangeInclusive<u32>,
+    ) -> Result<Option<u32>> {
+        self.is_set(name).then(|| self.number(name, 0, allowed)).transpose()
+    }
+
     pub(super) fn is_set(&self, name: &str) -> bool {
         self.set.contains_key(name)
     }
@@ -160,25 +169,10 @@ impl Variables {
         self.set.get(name).is_some_and(|value| !same_number(value))
     }
 
-    fn names_a_gid(&self) -> bool {
-        self.differs("IB_GID_INDEX", "-1")
-    }
-
-    /// Refuses a variable that would change the result and cannot be honoured.
-    pub(super) fn refuse_unsupported(&self) -> Result<()> {
-        rows().try_for_each(|&(name, rule, why)| match rule {
-            Rule::Only(usual) if self.differs(name, usual) => Err(self.refusal(name, why)),
-            Rule::Addressing(usual) if self.differs(name, usual) && !self.names_a_gid() => {
-                Err(self.refusal(name, why))
-            }
-            _ => Ok(()),
-        })
-    }
-
     /// A remark on each variable that is set to no effect. Call it once all have been read.
     pub(super) fn idle(&self) -> Vec<String> {
         let remark = |&(name, rule, why): &Row| match rule {
-            Rule::Idle(usual) | Rule::Addressing(usual) if self.differs(name, usual) => {
+            Rule::Idle(usual) if self.differs(name, usual) => {
                 Some(format!("{name} has no effect: {why}"))
             }
             Rule::Honoured if self.set.contains_key(name) => {
@@ -198,8 +192,8 @@ impl Variables {
                 (Some((value, items)), _) => {
                     (printable(value), items.as_deref().unwrap_or(meaning))
                 }
-                (None, Rule::Only(usual) | Rule::Idle(usual)) => (usual.into(), meaning),
-                (None, Rule::Honoured | Rule::Addressing(_)) => return None,
+                (None, Rule::Idle(usual)) => (usual.into(), meaning),
+                (None, Rule::Honoured) => return None,
             };
             let (equals, colon) = if csv { (",", ",") } else { (" = ", " : ") };
             Some(format!("{name:<20}{equals}{value:>12}{colon}{meaning}\n"))
@@ -226,13 +220,7 @@ pub(super) fn manual() -> String {
     for (title, rows) in SECTIONS {
         text += &format!("{title} environment variables:\n{}\n", "=".repeat(title.len() + 23));
         for &(name, rule, meaning) in rows {
-            let treatment = match rule {
-                Rule::Honoured => String::new(),
-                Rule::Only("") => " (refused)".into(),
-                Rule::Only(usual) => format!(" (refused unless {usual})"),
-                Rule::Addressing(usual) => format!(" (without it, refused unless {usual})"),
-                Rule::Idle(_) => " (no effect)".into(),
-            };
+            let treatment = if rule == Rule::Honoured { "" } else { " (no effect)" };
             text += &format!(" {name:<28} - {meaning}{treatment}\n");
         }
         text += "\n";

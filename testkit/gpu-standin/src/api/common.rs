@@ -81,6 +81,18 @@ export! { machine;
         machine.submit(stream, Action::Run("a queued fill".into(), work::set_words(to, word, bytes)))
     }
 
+    cuMemcpyBatchAsync | hipMemcpyBatchAsync (
+        to: *const u64, from: *const u64, sizes: *const u64, count: usize,
+        attributes: Option<&[i32; 6]>, _indices: *const usize, kinds: usize, _failed: *mut usize, stream: usize
+    ) {
+        // CUDA needs the order of access to the sources, and HIP takes no attributes yet.
+        let order = attributes.filter(|_| kinds > 0).map(|attributes| attributes[0]);
+        let is_valid = if machine.model.vendor == Vendor::Amd { order.is_none() } else { matches!(order, Some(1..=3)) };
+        require!(is_valid && count > 0 && stream != 0, InvalidValue, "the batch is malformed");
+        // SAFETY: the caller gives lists of this length.
+        let [to, from, sizes] = [to, from, sizes].map(|list| unsafe { std::slice::from_raw_parts(list, count) });
+        (0..count).try_for_each(|item| copy(machine, to[item], from[item], sizes[item], stream, None))
+    }
     cuStreamCreate | hipStreamCreateWithFlags (out: Out<usize>, _flags: u32) { put(out, machine.create_stream(None)?) }
     cuStreamDestroy_v2 | hipStreamDestroy (stream: usize) { machine.streams.remove(machine.current()?, stream) }
     cuStreamQuery | hipStreamQuery (stream: usize) { machine.query_stream(stream) }

@@ -2,12 +2,16 @@
 
 mod common;
 mod cuda;
+mod file;
 mod hip;
+mod hsa;
 mod nccl;
 mod nccl_messages;
+mod shared;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use self::shared::Shareable;
 use crate::config::Vendor;
 use crate::failure::{Code, Result};
 use crate::machine::Machine;
@@ -41,7 +45,11 @@ fn hang_if_stuck<'a>(machine: Locked<'a>, name: &str) -> Locked<'a> {
 
 fn call(name: &str, body: impl FnOnce(&mut Machine) -> Result) -> i32 {
     let mut machine = hang_if_stuck(MACHINE.lock().unwrap_or_else(PoisonError::into_inner), name);
-    let vendor = if name.starts_with("hip") { Vendor::Amd } else { Vendor::Nvidia };
+    let vendor = if name.starts_with("hip") || name.starts_with("hsa") {
+        Vendor::Amd
+    } else {
+        Vendor::Nvidia
+    };
     let machine = machine.as_mut().filter(|machine| machine.model.vendor == vendor);
     let result = machine.ok_or_else(|| Code::NotInitialized.misuse("the driver was not started"));
     result.and_then(body).map_or_else(|failure| failure.report(name), |()| 0)

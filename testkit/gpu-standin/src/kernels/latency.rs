@@ -56,13 +56,47 @@ enum Phase {
     EndLap,
 }
 
+/// The sides take their steps side by side. One that waits looks again when any other moves on.
 pub fn ping_pong(launch: &Launch) -> Result<Work> {
-    let side: PingPong = launch.argument(0);
+    let (table, blocks): (u64, u64) = (launch.argument(0), launch.grid.blocks.into());
+    // Each side that has not ended, with the seconds until its next step.
+    let mut all: Option<Vec<(Work, f64)>> = None;
+    Ok(Box::new(move |context| {
+        let each = size_of::<PingPong>() as u64;
+        let table = context.span(table, blocks * each)?;
+        let sides = all.get_or_insert_with(|| {
+            (0..blocks).map(|block| (one_side(table.get(block * each)), 0.0)).collect()
+        });
+        let mut has_stepped = false;
+        for (mut side, mut wait) in std::mem::take(sides) {
+            let step = if wait > 0.0 { Step::Blocked } else { side(context)? };
+            has_stepped |= !matches!(step, Step::Blocked);
+            match step {
+                Step::Done => continue,
+                Step::Busy(flows) => wait = flows.iter().map(|pause| pause.bytes).sum(),
+                Step::Blocked => {}
+            }
+            sides.push((side, wait));
+        }
+        let next = sides.iter().map(|side| side.1).filter(|&wait| wait > 0.0).reduce(f64::min);
+        Ok(match next {
+            _ if sides.is_empty() => Step::Done,
+            _ if has_stepped => Step::Busy(Vec::new()),
+            None => Step::Blocked,
+            Some(seconds) => {
+                sides.iter_mut().for_each(|side| side.1 -= seconds);
+                Step::Busy(vec![Flow::pause(seconds)])
+            }
+        })
+    }))
+}
+
+fn one_side(side: PingPong) -> Work {
     let pings = side.result != 0;
     let first_phase = move || if pings { Phase::Send } else { Phase::Await(Instant::now()) };
     let (mut lap, mut seen, mut checksum, mut start) = (0u32, side.key, 0u32, 0);
     let mut phase = None;
-    Ok(Box::new(move |context| {
+    Box::new(move |context| {
         let (ours, theirs) = (context.span(side.ours, 4)?, context.span(side.theirs, 4)?);
         let (out, back) = ((context.here(), ours.place), (theirs.place, context.here()));
         let (next, step) = match *phase.get_or_insert_with(first_phase) {
@@ -110,5 +144,5 @@ pub fn ping_pong(launch: &Launch) -> Result<Work> {
         };
         phase = Some(next);
         Ok(step)
-    }))
+    })
 }

@@ -7,6 +7,7 @@ mod movers;
 mod operands;
 mod pattern;
 mod sweep;
+mod timing;
 
 use std::ffi::c_void;
 
@@ -38,6 +39,8 @@ const KERNELS: &[(&str, Kernel)] = &[
     ("on_chip_write", movers::on_chip::<0, 1>),
     ("ping_pong", latency::ping_pong),
     ("chase", latency::chase),
+    ("empty", timing::empty),
+    ("read_clock", timing::read_clock),
 ];
 
 #[derive(Clone)]

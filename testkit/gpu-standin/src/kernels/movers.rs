@@ -6,7 +6,7 @@ use std::slice::from_ref;
 
 use super::pattern::{Pattern, lane_sum};
 use super::{Grid, Launch};
-use crate::abi::{Move, ON_CHIP_THREADS, ON_CHIP_TILE_BYTES};
+use crate::abi::{Move, ON_CHIP_THREADS, ON_CHIP_TILE_BYTES, Results};
 use crate::config::Fault;
 use crate::failure::{Result, require};
 use crate::memory::Span;
@@ -32,7 +32,19 @@ pub fn table(launch: &Launch) -> Result<Work> {
         let table = context.span(table, u64::from(grid.rows) * each)?;
         let run_row = |row: u64| {
             let described: Move = table.get(row * each);
-            let grid = Grid { blocks: grid.blocks.min(described.blocks), ..grid };
+            let blocks = match described.xccs {
+                0 => grid.blocks,
+                xccs if context.config.deals_blocks_in_turn => grid.blocks / xccs,
+                _ => 0,
+            };
+            let grid = Grid { blocks: blocks.min(described.blocks), ..grid };
+            if described.xccs > 0 {
+                let count = context.span(
+                    described.checksums + std::mem::offset_of!(Results, worked_blocks) as u64,
+                    8,
+                )?;
+                count.update(0, |worked: u64| worked + u64::from(grid.blocks));
+            }
             let pieces = swept(context, &described, grid, word_bytes, unroll)?;
             let mut flow = carry(context, &described, grid, &pieces)?;
             if described.clocks != 0 {

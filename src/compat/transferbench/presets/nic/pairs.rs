@@ -4,33 +4,12 @@ use itertools::iproduct;
 
 use super::{Copies, Endpoint, endpoints, labelled, memory_kind, rank_cells, rank_starts};
 use crate::compat::transferbench::bench::{Bench, test_of};
+use crate::compat::transferbench::presets::tournament::{Round, rank_rounds};
 use crate::compat::transferbench::table::{Table, rate_cell};
 use crate::error::{Error, Result};
 
 const MAX_PAIRS: usize = 1 << 21;
 const RANKED_PAIRS: usize = 10;
-
-/// Senders and receivers that are at work at the same time.
-type Round = Vec<(usize, usize)>;
-
-/// A tournament, with each match played in both directions, and then every rank with itself.
-fn rank_rounds(ranks: usize) -> Vec<Round> {
-    // An odd number of ranks stand in a circle. A last one, if any, meets whoever is left over.
-    let (circle, mut rounds) = ((ranks - 1) | 1, Vec::new());
-    for round in 0..circle {
-        let opponent = |one| match (round + circle - one) % circle {
-            same if same == one => circle,
-            other => other,
-        };
-        let matches = (0..circle).map(|one| (one, opponent(one)));
-        let matches: Round = matches.filter(|&(one, other)| one < other && other < ranks).collect();
-        let returns = matches.iter().map(|&(one, other)| (other, one)).collect();
-        rounds.extend([matches, returns]);
-    }
-    rounds.push((0..ranks).map(|rank| (rank, rank)).collect());
-    rounds.retain(|round| !round.is_empty());
-    rounds
-}
 
 /// By the positions of the endpoints, of which each rank has `nics`.
 fn rounds(ranks: usize, nics: usize, ranks_at_once: usize, nics_at_once: usize) -> Vec<Round> {

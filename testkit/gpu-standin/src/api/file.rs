@@ -1,0 +1,81 @@
+//! cuFile and hipFile, with the statistics laid out as in cuFile 1.15.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::{MACHINE, Out, put};
+use crate::config::FileLibrary;
+use crate::work;
+
+/// The reads so far, and the writes.
+static CALLS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
+/// The library's code, and the GPU driver's.
+#[repr(C)]
+struct Status(i32, i32);
+
+fn mode() -> Option<FileLibrary> {
+    MACHINE.lock().ok()?.as_ref()?.model.config.file_library
+}
+
+/// It crosses the host link, and so meets that link's faults.
+fn carry(writes: bool, file: u64, address: u64, bytes: usize, offset: i64) -> isize {
+    #[derive(Clone, Copy)]
+    #[repr(align(4096))]
+    struct Sector(#[allow(dead_code)] [u8; 4096]);
+    let mut sectors = vec![Sector([0; 4096]); bytes.div_ceil(4096)];
+    let staging = sectors.as_mut_ptr();
+    let copy = |to, from| {
+        let machine = MACHINE.lock().ok()?;
+        let machine = machine.as_ref()?;
+        let done = machine
+            .current()
+            .and_then(|gpu| machine.run_now(gpu, work::copy(to, from, bytes as u64, None)));
+        done.map_err(|failure| failure.report("file I/O")).ok()
+    };
+    CALLS[usize::from(writes)].fetch_add(1, Relaxed);
+    // SAFETY: the sectors have these bytes.
+    let moved = unsafe {
+        match writes {
+            true => copy(staging as u64, address)
+                .map(|()| libc::pwrite(file as i32, staging.cast(), bytes, offset)),
+            false => Some(libc::pread(file as i32, staging.cast(), bytes, offset))
+                .filter(|_| copy(address, staging as u64).is_some()),
+        }
+    };
+    moved.unwrap_or(-5011)
+}
+
+macro_rules! export_both {
+    ($($cuda:ident | $hip:ident $parameters:tt -> $output:ty $body:block)+) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $cuda $parameters -> $output $body
+        #[unsafe(no_mangle)]
+        extern "C" fn $hip $parameters -> $output $body
+    )+};
+}
+
+export_both! {
+    cuFileDriverOpen | hipFileDriverOpen () -> Status { Status(if mode().is_some() { 0 } else { 5001 }, 0) }
+    cuFileHandleRegister | hipFileHandleRegister (out: Out<u64>, descriptor: &[u64; 3]) -> Status {
+        let works = mode() != Some(FileLibrary::NoUdev) && descriptor[0] as i32 == 1;
+        Status(if works && put(out, descriptor[1]).is_ok() { 0 } else { 5027 }, 0)
+    }
+    cuFileHandleDeregister | hipFileHandleDeregister (_handle: u64) -> () {}
+    cuFileBufRegister | hipFileBufRegister (_base: u64, _bytes: usize, _flags: i32) -> Status { Status(0, 0) }
+    cuFileBufDeregister | hipFileBufDeregister (_base: u64) -> Status { Status(0, 0) }
+    cuFileRead | hipFileRead (file: u64, base: u64, bytes: usize, offset: i64, at: u64) -> isize {
+        carry(false, file, base + at, bytes, offset)
+    }
+    cuFileWrite | hipFileWrite (file: u64, base: u64, bytes: usize, offset: i64, at: u64) -> isize {
+        carry(true, file, base + at, bytes, offset)
+    }
+    cuFileGetStatsL3 | hipFileGetStatsL3 (words: &mut [u64; 129 + 16 * 31]) -> Status {
+        words[128] = 1; // GPUs
+        // Each total is followed by its calls through P2PDMA, nvidia-fs and POSIX.
+        let path = if mode() == Some(FileLibrary::Direct) { 2 } else { 3 };
+        for (calls, total) in CALLS.iter().zip([129 + 6, 129 + 19]) {
+            (words[total], words[total + path]) = (calls.load(Relaxed), calls.load(Relaxed));
+        }
+        Status(0, 0)
+    }
+}

@@ -31,7 +31,8 @@ DEVICE bool await_change(const PingPong& side, u32& seen) {
   }
 }
 
-// The ping side sends a new value on every lap, and the pong side echoes what it saw.
+// The ping side sends a new value on every lap, and the pong side echoes what it saw. The checksum
+// has the bits in which any echo differed: in a sum, a bit that always flips could cancel out.
 // Each block is one side, so that a GPU's sides run at once however few queues it has.
 KERNEL(64) ping_pong(const PingPong* __restrict__ sides) {
   const PingPong side = sides[block_index()];
@@ -39,11 +40,11 @@ KERNEL(64) ping_pong(const PingPong* __restrict__ sides) {
   u64 start = 0;
   for (u64 lap = 0; lap <= side.laps; lap++) {
     if (!side.result && !await_change(side, seen)) return;
-    u32 value = side.result ? side.key + u32(lap + 1) * CHAIN_STEP : seen;
+    u32 fresh = side.key + u32(lap + 1) * CHAIN_STEP, value = side.result ? fresh : seen;
     if (side.source) value += load_fresh(side.source) - first_load;
     store_now(side.ours, value);
     if (side.result && !await_change(side, seen)) return;
-    checksum += seen;
+    checksum |= seen ^ fresh;
     if (lap == 0) start = clock_ticks();
   }
   if (!side.result) return;

@@ -2,7 +2,7 @@
 
 use crate::backends::{Executor, Job, Memory, Outcome};
 use crate::error::Result;
-use crate::integrity::chain::{self, Chase};
+use crate::integrity::chain::Chase;
 use crate::integrity::{self, Check, Content, Damage, Image, Names};
 use crate::plan::{ExecutorKind, Location};
 use crate::report::{Fault, FaultKind};
@@ -107,8 +107,9 @@ impl<'a> Proof<'a> {
         let transfer = &self.job.transfer;
         if self.executor.is_none() || transfer.tuning.probe.is_some() {
             return Ok(None);
-        } else if let Some(pong) = &transfer.pong {
-            return Ok(Some(Expected::once(chain::echo_checksum(self.content, pong.laps))));
+        } else if transfer.pong.is_some() {
+            // The bits in which an echo differed.
+            return Ok(Some(Expected::once(0)));
         } else if !transfer.route.destinations.is_empty() {
             return Ok(None);
         }

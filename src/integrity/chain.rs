@@ -1,4 +1,4 @@
-//! The checksums that prove a latency: of a ping-pong's echoes, and of a pointer chase's loads.
+//! The chains that prove a latency: a ping-pong's flags, and a pointer chase's loads.
 //!
 //! `kernels/latency.cuh` walks the same chains.
 
@@ -11,13 +11,6 @@ const STEP: u32 = 0x9E37_79B1;
 /// The value that an iteration's chain starts from.
 pub(crate) fn key(content: &Content) -> u32 {
     content.keys().next().unwrap_or_default()[3]
-}
-
-/// The sum of the flags of the handshake and of `laps` laps.
-pub(crate) fn echo_checksum(content: &Content, laps: u32) -> u32 {
-    let flags = u128::from(laps) + 1;
-    let steps = (flags * (flags + 1) / 2) as u32;
-    key(content).wrapping_mul(flags as u32).wrapping_add(steps.wrapping_mul(STEP))
 }
 
 /// A walk over the first words of a payload's cache lines.
@@ -47,17 +40,5 @@ impl Chase {
             checksum = checksum.wrapping_add(word);
         }
         checksum
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_echo_checksum_is_the_sum_of_the_flags() {
-        let content = Content::new(1, 2, 3);
-        let flags = (1..=1001u32).map(|lap| key(&content).wrapping_add(lap.wrapping_mul(STEP)));
-        assert_eq!(echo_checksum(&content, 1000), flags.fold(0, u32::wrapping_add));
     }
 }

@@ -43,7 +43,7 @@ fn the_latency_presets_measure_their_pairs() {
 fn tdmsweep_names_its_best_setting() {
     let rig = Rig::new(Vendor::Nvidia).with(json!({ "gpus": 1, "block_gb_per_s": 10 }));
     let text = output(&rig, "BLOCKSIZES=64 LDS_BYTES=8192,1M NUM_SUB_EXECS=2,4 tdmsweep 256K");
-    assert_near(&row(&text, "64       8192"), &[20.0, 40.0]);
+    assert_near(&row(&text, "64         8192"), &[20.0, 40.0]);
     assert_holds(&text, "1048576       N/A      N/A");
     assert_holds(
         &text,

@@ -118,7 +118,7 @@ fn bad_input_is_an_error_on_standard_output() {
         ("cmdline 1M 2 4 G0 G0 G1", "transfer 2 is missing"),
         ("cmdline 1M -1 (N G0 F1 1 8)+5(N G1 F0)", "ping-pong"),
         ("cmdline 1M 1 4 G0 G0 G8", "no GPU 8"),
-        ("cmdline 1M 1 4 G0 B0 G1", "executor B"),
+        ("cmdline 1M 1 4 S0 F0 G0", "name one with TB_STORAGE_PATHS"),
     ] {
         assert_fails(&amd(), line, 1, words);
     }
@@ -130,5 +130,5 @@ fn without_arguments_it_shows_the_devices() {
     assert!(text.contains("Usage: ") && text.contains("  8 GPU device(s)\n"), "{text}");
     assert!(text.contains(" GPU 00 | N/A    | XGMI-1 | PCIE-2 |"), "{text}");
     assert!(output(&amd(), "OUTPUT_TO_CSV=1").starts_with("NumCpus,"));
-    assert_eq!(output(&amd(), "presets").matches(" - ").count(), 17);
+    assert_eq!(output(&amd(), "presets").matches(" - ").count(), 28);
 }

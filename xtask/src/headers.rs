@@ -94,6 +94,8 @@ const NCCL_SOURCES: [&str; 2] =
 const PRELUDE: &str = "
 #include <stddef.h>
 #include <stdint.h>
+#define QUOTED(name) #name
+#define EXPANDED(name) QUOTED(name)
 struct Handle;
 using u8 = uint8_t; using u32 = uint32_t; using u64 = uint64_t; using usize = size_t;
 using f32 = float; using c_char = char; using c_int = int; using c_uint = unsigned;
@@ -248,7 +250,10 @@ fn function(row: &str, column: usize) -> Result<String> {
     let parameters: Vec<_> = between(signature, "fn(", ")")?.split(',').map(c_type).collect();
     let output = signature.split_once("->").map_or("Code".into(), |(_, output)| c_type(output));
     // A name that the header redirects to a newer function is that of one with an older signature.
-    let current = format!("#ifdef {name}\n#error wrong {name}: it is superseded\n#endif\n");
+    let current = assertion(
+        &format!("sizeof(EXPANDED({name})) == sizeof(\"{name}\")"),
+        &format!("{name}: it is superseded"),
+    );
     let same = format!("same<{output}({}), decltype({name})>", parameters.join(", "));
     Ok(current + &assertion(&same, name))
 }

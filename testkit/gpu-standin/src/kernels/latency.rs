@@ -99,6 +99,7 @@ fn one_side(side: PingPong) -> Work {
     Box::new(move |context| {
         let (ours, theirs) = (context.span(side.ours, 4)?, context.span(side.theirs, 4)?);
         let (out, back) = ((context.here(), ours.place), (theirs.place, context.here()));
+        let fresh = side.key.wrapping_add(lap.wrapping_add(1).wrapping_mul(CHAIN_STEP));
         let (next, step) = match *phase.get_or_insert_with(first_phase) {
             Phase::Send => {
                 let mut seconds = context.config.latency_seconds(out);
@@ -109,7 +110,6 @@ fn one_side(side: PingPong) -> Work {
                 (Phase::Arrive, Step::Busy(vec![Flow::pause(seconds)]))
             }
             Phase::Arrive => {
-                let fresh = side.key.wrapping_add(lap.wrapping_add(1).wrapping_mul(CHAIN_STEP));
                 let value = as_delivered(context, out, if pings { fresh } else { seen });
                 if !context.suffers(Fault::DropsWrites, &[out], u64::MAX) {
                     ours.write(0, &value.to_ne_bytes());
@@ -124,7 +124,7 @@ fn one_side(side: PingPong) -> Work {
             }
             Phase::Await(_) => {
                 seen = theirs.get(0);
-                checksum = checksum.wrapping_add(as_delivered(context, back, seen));
+                checksum |= as_delivered(context, back, seen) ^ fresh;
                 (if pings { Phase::EndLap } else { Phase::Send }, pause(context, back, 1))
             }
             Phase::EndLap => {

@@ -166,7 +166,7 @@ fn carry(context: &Context, described: &Move, grid: Grid, pieces: &[Range<u64>])
         let sum = sums.fold(0, u32::wrapping_add).wrapping_mul(passes);
         context.span(described.checksums, 4)?.update(0, |slot: u32| slot.wrapping_add(sum));
     }
-    let blocks = f64::from(grid.blocks.min(grid.units));
+    let blocks = f64::from(grid.blocks.clamp(1, grid.units));
     let is_temporal = described.stream_loads == 0 && described.stream_stores == 0;
     Ok(Flow::new(bytes.saturating_mul(passes.into()), loads)
         .at_most(context.config.block_gb_per_s.map(|each| blocks * each))

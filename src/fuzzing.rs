@@ -89,6 +89,49 @@ pub fn sysfs(input: &[u8]) -> bool {
     remark.is_none() && !report.system.nics.is_empty()
 }
 
+/// A launcher's variables, one `NAME=VALUE` a line.
+pub fn launcher(input: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(input);
+    let variable = |name: &str| {
+        text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+    };
+    [None, Some(4)]
+        .map(|ranks| {
+            accepted(crate::ranks::rendezvous::Rendezvous::from_environment(&variable, ranks))
+                .inspect(|found| {
+                    assert!(
+                        found.rank < found.size
+                            && found.port > 0
+                            && found.address().contains(&found.host)
+                    );
+                    assert!([0, found.size as usize].contains(&found.hosts.len()));
+                })
+                .is_some()
+        })
+        .contains(&true)
+}
+
+/// What NCCL has logged.
+pub fn nccl_log(input: &[u8]) -> bool {
+    let transports =
+        crate::backends::collective::log::transports_in(&String::from_utf8_lossy(input));
+    assert!(
+        transports.iter().all(|name| !name.is_empty() && *name == text::printable(name)),
+        "{transports:?}"
+    );
+    !transports.is_empty()
+}
+
+/// amdgpu's table of that name.
+pub fn gpu_metrics(input: &[u8]) -> bool {
+    let state = crate::system::survey::gpu_metrics::xgmi(input);
+    state
+        .inspect(|state| {
+            assert!(state.up.unwrap_or(0) + state.down <= 8 && state.gb_per_s() != Some(0.0))
+        })
+        .is_some()
+}
+
 /// A file can only be refused as bad input.
 fn accepted<T>(result: Result<T>) -> Option<T> {
     result.inspect_err(|error| assert_eq!(error.exit_status(), 2, "{error:?}")).ok()
@@ -179,6 +222,13 @@ mod tests {
     #[test]
     fn report_seeds() {
         replay("tests/reports/fixtures", report);
+    }
+
+    #[test]
+    fn seeds_of_the_small_parsers() {
+        replay("fuzz/seeds/launcher", launcher);
+        replay("fuzz/seeds/nccl_log", nccl_log);
+        replay("fuzz/seeds/gpu_metrics", gpu_metrics);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! From what the user wrote to the tests that will run. Pure: it sees only the snapshot.
 
+pub(crate) mod amd_shapes;
 pub(crate) mod check;
 pub(crate) mod collective;
 pub(crate) mod fabric;

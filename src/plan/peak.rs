@@ -1,10 +1,13 @@
 //! The plan of `busmark peak`: every operation on every memory, across sizes.
 
 use super::presets::devices::all_of;
-use super::{CacheHint, ExecutorId, ExecutorKind, Location, MemoryKind, Test, Transfer, Tuning};
+use super::{
+    CacheHint, ExecutorId, ExecutorKind, Location, MemoryKind, Test, Transfer, Tuning, amd_shapes,
+};
 use crate::report::Place;
 use crate::report::peak::{
-    DRIVER_COPY, LINK_DIRECTIONS, NON_TEMPORAL, PAGEABLE_ROW, PINNED_ROW, link_table, memory_table,
+    AMD_SHAPES, DRIVER_COPY, LINK_DIRECTIONS, NON_TEMPORAL, PAGEABLE_ROW, PINNED_ROW, link_table,
+    memory_table,
 };
 use crate::system::{Gpu, NumaNode, System, Vendor};
 use crate::units::{SizeRange, format_size};
@@ -47,7 +50,7 @@ pub(crate) fn tests(system: &System, sizes: SizeRange, scope: Scope) -> Vec<Test
         let gpu = system.gpus.get(memory.index as usize).cloned().unwrap_or_default();
         tests.extend(gpu_memory(&gpu, memory, sizes, scope));
         if gpu.vendor == Vendor::Amd && gpu.runs_kernels {
-            tests.extend(non_temporal(&gpu, memory, sizes.last));
+            tests.extend(in_other_shapes(&gpu, memory, sizes.last, scope));
         }
         if scope.ladder && gpu.runs_kernels {
             tests.extend(on_chip(&gpu, memory));
@@ -124,16 +127,21 @@ fn gpu_memory(gpu: &Gpu, memory: Location, sizes: SizeRange, scope: Scope) -> Ve
     tests
 }
 
-/// On AMD either kind of access may be the faster one, so the largest size is measured with both.
-fn non_temporal(gpu: &Gpu, memory: Location, bytes: u64) -> Vec<Test> {
-    let (mover, row) =
-        (ExecutorId::new(ExecutorKind::Kernel, memory.index), format_size(bytes) + NON_TEMPORAL);
-    let test = |(name, sources, destinations)| {
-        let tuning = Tuning { cache_hint: Some(CacheHint::Both), ..Tuning::default() };
-        let transfer = operation(memory, mover, (sources, destinations), bytes, tuning);
-        placed(&memory_table(memory), &row, name, vec![transfer])
+/// The largest size again, in the shapes that may be faster on AMD.
+fn in_other_shapes(gpu: &Gpu, memory: Location, bytes: u64, scope: Scope) -> Vec<Test> {
+    let mover = ExecutorId::new(ExecutorKind::Kernel, memory.index);
+    let test = |(row, (name, sources, destinations))| {
+        let usual = operation(memory, mover, (sources, destinations), bytes, Tuning::default());
+        let transfer = match row {
+            NON_TEMPORAL => amd_shapes::non_temporal(&usual),
+            // The user's pattern is written without unrolling.
+            _ if sources == 0 && scope.has_own_pattern => return None,
+            _ => amd_shapes::as_transferbench(&usual, gpu),
+        };
+        Some(placed(&memory_table(memory), &(format_size(bytes) + row), name, vec![transfer]))
     };
-    if bytes > gpu.l2_bytes { OPERATIONS.map(test).into() } else { Vec::new() }
+    let all = itertools::iproduct!([NON_TEMPORAL, AMD_SHAPES], OPERATIONS);
+    all.filter(|_| bytes > gpu.l2_bytes).filter_map(test).collect()
 }
 
 fn on_chip(gpu: &Gpu, memory: Location) -> Vec<Test> {

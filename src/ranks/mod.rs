@@ -12,7 +12,7 @@ mod member;
 pub(crate) mod mpi;
 mod options;
 mod pairing;
-mod rendezvous;
+pub(crate) mod rendezvous;
 pub(crate) mod tcp;
 
 use std::cell::{OnceCell, RefCell};

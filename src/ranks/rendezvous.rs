@@ -19,7 +19,7 @@ const SOURCES: [[&str; 2]; 3] = [
 ];
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Rendezvous {
+pub(crate) struct Rendezvous {
     pub rank: u32,
     pub size: u32,
     /// That of rank 0.
@@ -41,7 +41,7 @@ impl Rendezvous {
         Self::from_environment(&variable, size)
     }
 
-    fn from_environment(
+    pub(crate) fn from_environment(
         variable: &dyn Fn(&str) -> Option<String>,
         given: Option<u32>,
     ) -> Result<Self> {
@@ -109,7 +109,7 @@ impl Rendezvous {
         Ok(Self { rank, size, host, port: port as u16, is_local, hosts })
     }
 
-    pub(super) fn address(&self) -> String {
+    pub(crate) fn address(&self) -> String {
         let Self { host, port, .. } = self;
         if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
     }

@@ -3,7 +3,8 @@
 use super::grid::Grid;
 use super::words;
 use crate::report::peak::{
-    DRIVER_COPY, LINK_DIRECTIONS, NON_TEMPORAL, PAGEABLE_ROW, PINNED_ROW, link_table, memory_table,
+    AMD_SHAPES, DRIVER_COPY, LINK_DIRECTIONS, NON_TEMPORAL, PAGEABLE_ROW, PINNED_ROW, link_table,
+    memory_table,
 };
 use crate::report::{Limit, Note, Rating, Report, Status, Table, Test, Transfer};
 use crate::system::Gpu;
@@ -51,11 +52,11 @@ impl View<'_> {
         self.test(row, column)?.transfers.first()
     }
 
-    /// The faster of a size's plain and non-temporal accesses.
+    /// The fastest of the shapes that a size was measured in.
     fn fastest(&self, size: &str, column: &str) -> Option<&Transfer> {
-        let plain = self.transfer(size, column)?;
-        let hinted = self.transfer(&format!("{size}{NON_TEMPORAL}"), column);
-        Some(hinted.filter(|hinted| hinted.gb_per_s > plain.gb_per_s).unwrap_or(plain))
+        let shapes = ["", NON_TEMPORAL, AMD_SHAPES].into_iter();
+        let all = shapes.filter_map(|shape| self.transfer(&format!("{size}{shape}"), column));
+        all.reduce(|best, other| if other.gb_per_s > best.gb_per_s { other } else { best })
     }
 
     fn lines(&self) -> Vec<String> {
@@ -80,7 +81,11 @@ impl View<'_> {
             }
         };
         rows.iter().for_each(|row| add_row(row, &|column| self.test(row, column).map(cell)));
-        let top = rows.last().map_or("", String::as_str).trim_end_matches(NON_TEMPORAL);
+        let top = rows
+            .last()
+            .map_or("", String::as_str)
+            .trim_end_matches(NON_TEMPORAL)
+            .trim_end_matches(AMD_SHAPES);
         if is_memory {
             let traffic = |column: &str| self.fastest(top, column)?.traffic_gb_per_s;
             add_row(&format!("{top} as traffic"), &|column| Some(words::rate(traffic(column))));

@@ -89,6 +89,10 @@ pub struct CheckedPath {
     pub over_rounds: Option<super::OverRounds>,
     /// How often it was measured.
     pub attempts: u32,
+    /// How many paths were measured at the same time in its best attempt, itself included, if there
+    /// were others. They share no link or memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paths_at_once: Option<u32>,
     /// The likely cause of any verdict but `pass`.
     pub cause: Option<String>,
     /// Whether a waiver keeps it out of the report's status.

@@ -199,6 +199,7 @@ pub struct Note {
 impl Note {
     // The codes that views and drop-ins act on.
     pub(crate) const CACHE_RESIDENT: &str = "cache-resident";
+    pub(crate) const UNGATED: &str = "ungated";
     pub(crate) const STORAGE_ROUTE: &str = "storage-route";
     pub(crate) const NOISY: &str = "noisy";
     pub(crate) const OVER_LIMIT: &str = "over-limit";

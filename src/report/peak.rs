@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) const DRIVER_COPY: &str = "driver copy";
 pub(crate) const LINK_DIRECTIONS: [&str; 2] = ["to GPU", "from GPU"];
-/// Follows the size in the label of a row.
+/// These follow the size in the label of a row.
+pub(crate) const AMD_SHAPES: &str = ", AMD's shapes";
 pub(crate) const NON_TEMPORAL: &str = ", non-temporal";
 pub(crate) const PINNED_ROW: &str = "pinned, copy engine";
 pub(crate) const PAGEABLE_ROW: &str = "pageable, copy engine";

@@ -194,6 +194,9 @@ pub struct Gpu {
     pub bulk_copy: bool,
     /// Whether its runtime has the batched copy that executor `B` uses.
     pub batched_copy: bool,
+    /// Whether its runtime is AMD's, and too old for uncached host memory.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) lacks_uncached_host_memory: bool,
     /// Whether the host's CPUs can address all of its memory.
     pub host_addressable: bool,
     /// Whether it reaches host memory over a link of its own, not over PCIe.

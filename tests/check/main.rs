@@ -11,6 +11,7 @@ mod here;
 mod launchers;
 mod node;
 mod nodes;
+mod pace;
 mod ranks;
 #[path = "../standin/rig.rs"]
 mod rig;
@@ -48,6 +49,7 @@ fn main() {
         burn_in::all(),
         nodes::all(),
         healthy::all(),
+        pace::all(),
         culprits::all(),
         coverage::all(),
         collective::all(),

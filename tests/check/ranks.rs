@@ -115,6 +115,13 @@ fn under_mpi_messages_are_checked_too() {
 }
 
 fn local_checks_load_no_mpi() {
-    let pages = mpirun("--local").stdout;
+    // The loader names each library that it opens.
+    let arguments = format!("check {BRIEF} --local --only host-memory");
+    let mut command = Mpi::Mpich.launch_any(2, &[], &arguments);
+    let finished = run(command.env("LD_DEBUG", "files"));
+    let started = finished.stderr.matches("transferring control").count();
+    assert!(started >= 2 && !finished.stderr.contains("libmpi.so"), "{}", finished.stderr);
+    assert!(!finished.stderr.contains("libmpich.so") && matches!(finished.status, Some(0 | 1)));
+    let pages = finished.stdout;
     assert!(pages.matches("Paths:").count() == 2 && !pages.contains("messages"), "{pages}");
 }

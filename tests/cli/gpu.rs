@@ -6,13 +6,19 @@ use harness::{busmark, note_codes, run};
 #[ignore = "needs a GPU"]
 fn the_example_file_runs_within_the_hardwares_limits() {
     let report = run(&mut busmark("run -f examples/one-gpu.cfg --format json")).exits(0).json();
+    let mut limited = 0;
     for test in report["tests"].as_array().unwrap() {
         assert_eq!(test["status"], "pass");
         for transfer in test["transfers"].as_array().unwrap() {
             assert_eq!(transfer["checked_bytes"], transfer["moved_bytes"]);
+            let [rate, limit] =
+                [&transfer["gb_per_s"], &transfer["limit"]["gb_per_s"]].map(|one| one.as_f64());
+            assert!(limit.is_none() || rate <= limit, "{transfer}");
+            limited += usize::from(limit.is_some());
         }
         assert!(!note_codes(test).contains(&"ungated"), "{test}");
     }
+    assert!(limited > 0, "no transfer has a limit");
 }
 
 #[test]

@@ -9,9 +9,10 @@ use crate::rig::BRIEF;
 pub fn all() -> Vec<Trial> {
     let mut all = trials![true; a_process_that_inherits_world_size_says_that_it_is_alone];
     all.extend(trials![network::can_be_made();
-        pods_join_once_the_name_of_the_first_resolves,
-        hosts_do_not_join_without_a_token,
-    ]);
+            pods_join_once_the_name_of_the_first_resolves,
+            hosts_do_not_join_without_a_token,
+    gpus_reach_another_host_only_within_a_pod,
+        ]);
     all.extend(trials![Mpi::Mpich.is_installed();
         hydra_s_port_mode_is_refused,
         a_missing_cray_transport_library_is_named,
@@ -64,4 +65,23 @@ fn a_missing_cray_transport_library_is_named() {
     let cray = ["MPICH_GPU_SUPPORT_ENABLED=1".into(), "CRAY_MPICH_VERSION=8.1.30".into()];
     let finished = run(&mut Mpi::Mpich.launch_any(2, &cray, &copy()));
     assert_holds(&finished.exits(2).stderr, "libmpi_gtl_cuda.so");
+}
+
+fn gpus_reach_another_host_only_within_a_pod() {
+    let library = crate::standin::library_folder().display();
+    let run = |name: &str, settings: &str| {
+        format!(
+            "for n in 1 2; do
+               LD_LIBRARY_PATH={library} CUDA_VISIBLE_DEVICES=0,1 GPU_STANDIN='{settings}' \\
+               RANK=$((n - 1)) WORLD_SIZE=2 MASTER_ADDR=node1 record {name}$n on $n \\
+                 busmark run 'R0G0->R0G0->R1G1' 'R0G0->R1D1->R1G1' {BRIEF} --join &
+             done; wait\n"
+        )
+    };
+    let damaging = r#"{"pod": true, "links": [{"from": 0, "to": 1, "fault": "flips-bits"}]}"#;
+    let runs = [run("pod", r#"{"pod": true}"#), run("damaging", damaging), run("apart", "{}")];
+    let network = Network::run(&format!("hosts 2\n{}", runs.concat()), &[]);
+    network.recorded("pod1").exits(0);
+    network.recorded("damaging1").exits(3);
+    assert_holds(&network.recorded("apart1").exits(4).stdout, "IMEX");
 }

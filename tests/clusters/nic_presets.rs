@@ -131,6 +131,10 @@ fn a_connection_follows_the_timeout_the_subnet_and_the_peers_options() {
     let alike = rings(&[host(1, 5, 0), host(2, 5, 3)], "--gid-subnet 198.51.100.0/24", 0);
     let details = ["peer-nic", "ece", "ack-timeout"].map(|detail| shape(&alike, detail));
     assert_eq!(details, ["mlx5_0:1 (GID 1, 198.51.100.2)", "0x5", "18"]);
+    for flag in ["--roce-version 1", "--gid-ipv6"] {
+        let lacking = rings(&[host(1, 5, 0), host(2, 5, 0)], flag, 4);
+        assert_holds(lacking["tests"][0]["reason"].as_str().unwrap(), "has no GID of that kind");
+    }
     let unlike = rings(&[host(1, 5, 0), host(2, 4, 0)], "--timeout 300", 0);
     assert_eq!(
         [shape(&unlike, "ece"), shape(&unlike, "ack-timeout")],

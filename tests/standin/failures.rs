@@ -116,12 +116,12 @@ fn a_kernel_that_never_returns_spares_the_other_tests_and_the_report() {
     for rig in both_with(json!({ "hang": { "gpu": 1, "kernel": "copy" } })) {
         let folder = tempfile::tempdir().unwrap();
         let [tests, saved] = ["t.cfg", "r.json"].map(|name| folder.path().join(name));
-        std::fs::write(&tests, "G1->G1->G1\nG1->D1->G1\nG2->G2->G2\n").unwrap();
+        std::fs::write(&tests, "G1->G1->C0\nG1->D1->G1\nG2->G2->C0\nG2->G2->G3\n").unwrap();
         let files = format!("-f {} -o {}", tests.display(), saved.display());
         rig.busmark(&format!("run --size 64K --iterations 1 --timeout 1s {files}")).exits(4);
         let report = busmark::report::Report::open(saved).unwrap();
         let statuses: Vec<_> = report.tests.iter().map(|test| test.status.name()).collect();
-        assert_eq!(statuses, ["error", "error", "pass"]);
+        assert_eq!(statuses, ["error", "error", "pass", "pass"]);
     }
 }
 

@@ -48,9 +48,7 @@ fn nvidia_refuses_amds_kinds_by_name() {
 fn older_hip_copies_without_what_it_lacks() {
     let rig = Rig::new(Vendor::Amd).with(json!({ "version": 60_032_830 }));
     assert_rates(&measure(&rig, "G0->D0->G1", 0), &[50.0]);
-    let run = rig.busmark("run --size 64K K0->D0->G0");
-    assert_ne!(run.status, Some(0));
-    assert!((run.stdout + &run.stderr).contains("has no uncached pinned host memory"));
+    rig.busmark("run --size 64K K0->D0->G0").is_refused_with("needs ROCm 7");
 }
 
 #[test]

@@ -265,7 +265,7 @@ impl Executor for GpuExecutor {
     fn notes(&self) -> Vec<Note> {
         let text = "the GPU's work could not be held at a gate (launches block, no kernel fits this \
                     GPU, or there is too much to queue), so its times include queueing it";
-        if self.ran_ungated { vec![Note::new("ungated", text)] } else { Vec::new() }
+        if self.ran_ungated { vec![Note::new(Note::UNGATED, text)] } else { Vec::new() }
     }
 }
 

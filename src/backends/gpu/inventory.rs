@@ -78,6 +78,8 @@ fn describe(driver: &Driver, ordinal: u32, id: c_int, all: &[c_int]) -> Result<G
     };
     if gpu.vendor == Vendor::Amd {
         hsa::count_engines(driver, &mut gpu);
+        gpu.lacks_uncached_host_memory =
+            driver.dialect.host_flags(crate::plan::MemoryKind::UncachedHost).is_none();
     }
     Ok(gpu)
 }

@@ -1,15 +1,16 @@
 //! A node's check as a part of its cluster's.
 
+use super::attempts::{ATTEMPTS, attempt_at};
 use super::cluster::{Node, PortRole};
 use super::collective::Across;
-use super::node::{ATTEMPTS, NodeCheck, PAUSE};
+use super::node::{NodeCheck, NodeMeter, PAUSE};
 use super::ports::{Opener, Ports};
 use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::judge::check::amendment::Amendment;
 use crate::judge::check::cause::Evidence;
 use crate::judge::check::siblings::Lag;
-use crate::plan::RankTest;
+
 use crate::plan::fabric::{Inventory, Transport};
 use crate::ranks::Ranks;
 use crate::report::{PathKind, PathVerdict, Report};
@@ -52,18 +53,21 @@ impl Node for NodeCheck {
             }
             std::thread::sleep(PAUSE);
             for &(index, _) in due {
-                let Some(test) = outcomes[index].planned.test.clone() else { continue };
+                let planned = outcomes[index].planned.clone();
+                if planned.test.is_none() {
+                    continue;
+                }
                 if outcomes[index].path.kind == PathKind::Collective {
                     self.all_reduce_within(&mut outcomes, index, context, 1.0);
                     continue;
                 }
-                let result = self
-                    .session
-                    .measure(&RankTest::of(&test, 0, 1), &mut |_| context.progress(&test.name, 1.0))
-                    .own;
-                context.test_finished(&result);
-                self.state.edit(|state| state.count(&result));
-                outcomes[index].add_attempt(result);
+                let (hardware, idle_from) =
+                    (self.session.hardware.clone(), std::time::Instant::now());
+                let mut meter = NodeMeter { node: self, context, overall: &|_| 1.0, idle_from };
+                for (result, _) in attempt_at(&[&planned], &hardware.system, &mut meter, [1.0; 2]) {
+                    context.test_finished(&result);
+                    outcomes[index].add_attempt(result);
+                }
             }
         }
         self.session.free_buffers();

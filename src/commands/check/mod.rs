@@ -1,5 +1,6 @@
 //! `check`: measure every path, measure the doubtful again, and look for causes.
 
+mod attempts;
 mod burn_in;
 mod cluster;
 mod collective;
@@ -7,6 +8,8 @@ mod fabric;
 mod heartbeat;
 mod member;
 mod messages;
+#[cfg(test)]
+mod model;
 mod node;
 mod ports;
 #[cfg(test)]

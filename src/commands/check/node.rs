@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use super::attempts::{self, ATTEMPTS, Meter};
 use super::burn_in::Recorder;
 use super::workload::{Paths, skip_unreachable_gpu};
 use crate::commands::{memtest, watch};
@@ -14,18 +15,16 @@ use crate::judge::check::amendment::Amendment;
 use crate::judge::check::cause::Evidence;
 use crate::judge::check::history::{Dips, History};
 use crate::judge::check::verdict::{self, Measurement};
-use crate::judge::check::{Outcome, against_each_other, coverage, marks, waivers};
+use crate::judge::check::{Outcome, coverage, marks, waivers};
 use crate::judge::doctor;
 use crate::plan::check::{Criteria, Path, Subject, all_at_once};
 use crate::plan::memtest::{Level, Target, targets};
-use crate::plan::{Location, MemoryKind, RankTest, validate};
+use crate::plan::{self, Location, MemoryKind, RankTest, validate};
 use crate::report::{Check, CollectiveLibrary, PathKind, PathVerdict, Report, Test, Untested};
 use crate::session::{Context, Journal, Reports, Request, Session};
 use crate::system::System;
 use crate::system::survey::Load;
 
-/// A path is called slow only if it is so in this many attempts.
-pub(super) const ATTEMPTS: u32 = 3;
 /// Time for a passing disturbance to end before the next attempt.
 pub(super) const PAUSE: Duration = Duration::from_millis(200);
 
@@ -271,8 +270,19 @@ impl NodeCheck {
         });
     }
 
-    /// Takes in the result of one path.
+    /// Takes in the result of one path, and counts its bytes.
     pub(super) fn enter(
+        &self,
+        round: &mut [Outcome],
+        index: usize,
+        result: Test,
+        context: &mut Context,
+    ) {
+        self.state.edit(|state| state.count(&result));
+        self.enter_counted(round, index, result, context);
+    }
+
+    fn enter_counted(
         &self,
         round: &mut [Outcome],
         index: usize,
@@ -301,7 +311,6 @@ impl NodeCheck {
             }
         });
         self.state.edit(|state| {
-            state.count(&result);
             state.history.add_faults(&result, self.start.elapsed().as_secs_f64());
             round[index].add_attempt(result);
             // A draft accuses no path that has yet to be measured again.
@@ -368,7 +377,7 @@ impl NodeCheck {
 
     /// `overall` turns the fraction of this round that is done into that of the command.
     fn round(&mut self, context: &mut Context, overall: &dyn Fn(f64) -> f64) -> Vec<Outcome> {
-        let (mut outcomes, mut judged) = (self.unmeasured.clone(), Vec::new());
+        let mut outcomes = self.unmeasured.clone();
         let idle_from = self.test_memories(&mut outcomes, context, overall(0.0));
         let is_apart = |kind| {
             matches!(kind, PathKind::MemoryTest | PathKind::AllAtOnce | PathKind::Collective)
@@ -383,32 +392,9 @@ impl NodeCheck {
             }
             may_write
         });
-        for attempt in 1..=ATTEMPTS {
-            for (done, &index) in due.iter().enumerate() {
-                let planned = self.unmeasured[index].planned.clone();
-                let Some(test) = planned.test.as_ref().filter(|_| interrupt::check().is_ok())
-                else {
-                    continue;
-                };
-                let mut step = |part| {
-                    context.progress(&test.name, overall((done as f64 + part) / due.len() as f64));
-                };
-                step(0.0);
-                if planned.listing.kind.uses_gpu() {
-                    std::thread::sleep(idle_from.saturating_duration_since(Instant::now()));
-                }
-                let result = self.session.measure(&RankTest::of(test, 0, 1), &mut step).own;
-                self.enter(&mut outcomes, index, result, context);
-            }
-            judged = outcomes.clone();
-            against_each_other(&mut judged, &self.session.hardware.system);
-            // A better attempt at one path may leave another behind that had seemed level.
-            due = (0..judged.len()).filter(|&index| judged[index].is_doubtful()).collect();
-            if due.is_empty() || attempt == ATTEMPTS {
-                break;
-            }
-            std::thread::sleep(PAUSE);
-        }
+        let hardware = self.session.hardware.clone();
+        let mut meter = NodeMeter { node: self, context, overall, idle_from };
+        let mut judged = attempts::judge_paths(outcomes, &due, &hardware.system, &mut meter);
         let is_due =
             |one: &Outcome| one.path.kind == PathKind::Collective && one.planned.test.is_some();
         if let Some(index) = judged.iter().position(is_due).filter(|_| interrupt::check().is_ok()) {
@@ -416,5 +402,37 @@ impl NodeCheck {
             self.all_reduce_within(&mut judged, index, context, overall(1.0));
         }
         judged
+    }
+}
+
+pub(super) struct NodeMeter<'a, 'b> {
+    pub node: &'a mut NodeCheck,
+    pub context: &'a mut Context<'b>,
+    /// Turns the fraction of an attempt that is done into that of the command.
+    pub overall: &'a dyn Fn(f64) -> f64,
+    /// When the GPUs have cleared the memory that their test freed.
+    pub idle_from: Instant,
+}
+
+impl Meter for NodeMeter<'_, '_> {
+    fn measure(&mut self, test: &plan::Test, kind: PathKind, [before, after]: [f64; 2]) -> Test {
+        let mut step = |part| {
+            self.context.progress(&test.name, (self.overall)(before + part * (after - before)))
+        };
+        step(0.0);
+        if kind.uses_gpu() {
+            std::thread::sleep(self.idle_from.saturating_duration_since(Instant::now()));
+        }
+        let result = self.node.session.measure(&RankTest::of(test, 0, 1), &mut step).own;
+        self.node.state.edit(|state| state.count(&result));
+        result
+    }
+
+    fn enter(&mut self, outcomes: &mut [Outcome], index: usize, result: Test) {
+        self.node.enter_counted(outcomes, index, result, self.context);
+    }
+
+    fn pause(&mut self) {
+        std::thread::sleep(PAUSE);
     }
 }

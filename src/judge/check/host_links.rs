@@ -9,7 +9,7 @@ use super::siblings::share_of;
 use super::{Outcome, SoloRates, marks};
 use crate::judge::limits::links;
 use crate::plan::check::Subject;
-use crate::report::{Note, PathVerdict, Transfer};
+use crate::report::{Note, PathVerdict, Test, Transfer};
 use crate::system::System;
 
 /// A group is behind if it keeps less than this of the share that the best group keeps.
@@ -63,16 +63,21 @@ pub(super) fn judge(outcome: &mut Outcome, solo: &SoloRates, system: &System) {
         let typical = || Some(marks::PCIE.1 * links::host_links(system, &[gpu])?.gb_per_s);
         solo.get(gpu, *to_host).or_else(typical)
     };
-    let mut by_port = BTreeMap::<_, Vec<_>>::new();
-    for (&gpu, transfer) in gpus.iter().zip(&test.transfers) {
-        let member = alone(gpu).map(|alone| (gpu, transfer, alone));
-        by_port.entry(top_link(system, gpu)).or_default().extend(member);
-    }
-    let filled = by_port.values().filter(|members| !members.is_empty());
-    let groups: Vec<_> = filled.filter_map(|members| Group::new(members, system)).collect();
-    let best = groups.iter().map(Group::share_of_expected).fold(0.0, f64::max);
-    let is_behind = |group: &&Group| group.share_of_expected() < LEAST_SHARE_OF_BEST * best;
-    let behind: Vec<_> = groups.iter().filter(is_behind).collect();
+    let groups_in = |test: &Test| {
+        let mut by_port = BTreeMap::<_, Vec<_>>::new();
+        for (&gpu, transfer) in gpus.iter().zip(&test.transfers) {
+            let member = alone(gpu).map(|alone| (gpu, transfer, alone));
+            by_port.entry(top_link(system, gpu)).or_default().extend(member);
+        }
+        let filled = by_port.values().filter(|members| !members.is_empty());
+        filled.filter_map(|members| Group::new(members, system)).collect::<Vec<_>>()
+    };
+    let (groups, attempts) =
+        (groups_in(test), outcome.host_link_attempts.iter().map(groups_in).collect::<Vec<_>>());
+    let mut behind = lagging(&groups);
+    behind.retain(|group| {
+        attempts.iter().all(|attempt| lagging(attempt).iter().any(|other| other.gpus == group.gpus))
+    });
     if behind.is_empty() {
         let is_real = |&gpu: &u32| !system.gpus[gpu as usize].logical;
         let is_sharing =
@@ -93,6 +98,11 @@ pub(super) fn judge(outcome: &mut Outcome, solo: &SoloRates, system: &System) {
     let verdict = if is_known { PathVerdict::Slow } else { PathVerdict::Marginal };
     outcome.path.verdict = outcome.path.verdict.max(verdict);
     outcome.path.cause = loss(&behind).map(|loss| format!("{loss}, and the others do not"));
+}
+
+fn lagging(groups: &[Group]) -> Vec<&Group> {
+    let best = groups.iter().map(Group::share_of_expected).fold(0.0, f64::max);
+    groups.iter().filter(|group| group.share_of_expected() < LEAST_SHARE_OF_BEST * best).collect()
 }
 
 /// The lower end of the highest link above a GPU.

@@ -33,6 +33,8 @@ pub(crate) struct Outcome {
     pub planned: Arc<Path>,
     pub path: CheckedPath,
     pub test: Option<Test>,
+    /// Every attempt at all host links at once. Its best in sum may not be each GPU's best.
+    host_link_attempts: Vec<Test>,
     /// The GPUs that make a path of several bad, where that is known.
     pub bad_gpus: Vec<u32>,
     /// What it shows of the node without being a fault.
@@ -43,7 +45,14 @@ impl Outcome {
     pub(crate) fn unmeasured(planned: Path) -> Self {
         let (path, test) =
             (planned.listing.clone(), planned.test.as_ref().map(|test| test.listing()));
-        Self { planned: Arc::new(planned), path, test, bad_gpus: Vec::new(), note: None }
+        Self {
+            planned: Arc::new(planned),
+            path,
+            test,
+            host_link_attempts: Vec::new(),
+            bad_gpus: Vec::new(),
+            note: None,
+        }
     }
 
     /// Whether it should be measured again before it counts.
@@ -57,6 +66,9 @@ impl Outcome {
     pub(crate) fn add_attempt(&mut self, test: Test) {
         let gb_per_s = rate(self.path.kind, &test);
         self.path.attempts += 1;
+        if self.path.kind == PathKind::HostLinks && test.status == Status::Pass {
+            self.host_link_attempts.push(test.clone());
+        }
         if self.path.attempts == 1
             || matches!(test.status, Status::Corrupt | Status::Error)
             || test.status == Status::Pass && gb_per_s > self.path.gb_per_s

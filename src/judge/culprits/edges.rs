@@ -2,7 +2,7 @@
 
 use super::part::Part;
 use crate::judge::check::Outcome;
-use crate::plan::check::{Subject, gpus};
+use crate::plan::check::{Subject, gpus, nics};
 use crate::report::{PathKind, PathVerdict};
 use crate::system::System;
 
@@ -42,7 +42,7 @@ impl Family {
 #[derive(Clone)]
 pub(super) struct Edge<'a> {
     pub family: Family,
-    /// The source and the destination, which for a memory or a NIC are the same.
+    /// The source and the destination, which for a memory are the same.
     pub ends: [Part; 2],
     pub is_one_way: bool,
     pub verdict: PathVerdict,
@@ -50,10 +50,13 @@ pub(super) struct Edge<'a> {
 }
 
 impl Edge<'_> {
-    /// The ends that it is a test of: of a host link or of storage, not the host's memory.
+    /// The ends that it is a test of: not the host's memory, where that only serves it.
     pub(super) fn devices(&self) -> impl Iterator<Item = &Part> {
         let is_tested = |end: &&Part| {
-            !matches!((self.family, end), (Family::HostLink | Family::Storage, Part::Node(_)))
+            !matches!(
+                (self.family, end),
+                (Family::HostLink | Family::Nic | Family::Storage, Part::Node(_))
+            )
         };
         self.ends.iter().filter(is_tested)
     }
@@ -88,8 +91,9 @@ pub(super) fn of<'a>(outcome: &'a Outcome, system: &System) -> Vec<Edge<'a>> {
         }
         &Subject::Gpu(index) => vec![host_link(index, kind == PathKind::GpuToHost)],
         Subject::HostLinks { gpus, to_host } => {
-            let is_bad =
-                |&(at, gpu): &(usize, &u32)| is_damaged(at) || outcome.bad_gpus.contains(gpu);
+            // A GPU that only lagged while another damaged data is not to blame for that.
+            let lags = |gpu: &u32| verdict == PathVerdict::Slow && outcome.bad_gpus.contains(gpu);
+            let is_bad = |&(at, gpu): &(usize, &u32)| is_damaged(at) || lags(gpu);
             gpus.iter()
                 .enumerate()
                 .filter(is_bad)
@@ -104,7 +108,10 @@ pub(super) fn of<'a>(outcome: &'a Outcome, system: &System) -> Vec<Edge<'a>> {
             let known = known.filter(|&(at, _)| kind == PathKind::GpuToGpu || is_damaged(at));
             known.map(|(_, pair)| edge(Family::Peer, pair.map(gpu), true)).collect()
         }
-        &Subject::Nic(index) => within(Family::Nic, Part::Nic(index as usize)),
+        &Subject::Nic(index) => {
+            let memory = nics::host_memory(system, system.nics.get(index as usize));
+            vec![edge(Family::Nic, [Part::Nic(index as usize), Part::Node(memory.index)], false)]
+        }
         &Subject::GpuNic { gpu: index, nic } => {
             vec![edge(Family::GpuNic, [gpu(index), Part::Nic(nic as usize)], false)]
         }

@@ -153,6 +153,18 @@ impl<'a> Suspects<'a> {
     }
 }
 
+/// Whether a slow memory is so slow that a path through it cannot reach its limit. A loopback loads
+/// the memory twice.
+fn holds_back(memory: &Outcome, path: &Outcome) -> bool {
+    let loads = match path.path.kind {
+        PathKind::Nic => 2.0,
+        kind if kind.loads_host_link() => 1.0,
+        _ => return false,
+    };
+    let needed = path.path.limit.as_ref().map(|limit| limit.gb_per_s).or(path.path.gb_per_s);
+    memory.path.gb_per_s.zip(needed).is_some_and(|(traffic, needed)| traffic < loads * needed)
+}
+
 impl Suspect<'_> {
     /// Whether what is held against it would give this verdict to a path that it lies on.
     fn would_cause(&self, outcome: &Outcome, family: Option<Family>) -> bool {
@@ -167,6 +179,9 @@ impl Suspect<'_> {
             _ if !is_slow => true,
             (Family::HostLink, _) => outcome.planned.crosses_pcie,
             (Family::HostMemory, Some(Family::NodeLink)) => true,
+            (Family::HostMemory, Some(Family::HostLink | Family::Nic)) => {
+                holds_back(own.outcome, outcome)
+            }
             _ => false,
         };
         // A setting of the whole host does not hide the one device that damages data.

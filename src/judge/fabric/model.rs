@@ -51,7 +51,7 @@ pub(crate) fn inventory(rank: u32, group: Option<String>) -> Inventory {
 }
 
 /// `share` gives what a link is left of its rate: zero is dead, and less than zero damages half of
-/// what passes. Returns the culprits, the codes of the notes, and the rounds.
+/// what passes, or under -1 all of it. Returns the culprits, the codes of the notes, and the rounds.
 fn localize(
     hosts: u32,
     leaf: Option<u32>,
@@ -91,7 +91,7 @@ fn localize(
                 pairing,
                 match share {
                     0.0 => Outcome::Dead("no answer".into()),
-                    ..0.0 if random.bool() => {
+                    ..0.0 if share < -1.0 || random.bool() => {
                         Outcome::Damaged(FaultKind::Bits, "a bit flipped".into())
                     }
                     _ => Outcome::Rate { gb_per_s, loss: 0.0 },
@@ -320,4 +320,43 @@ fn a_port_that_is_sound_from_host_memory_points_to_gpudirect() {
     let from_gpu = only(0.3, |link| (link.from, link.rail) == (2, 1) && !link.avoids_gpu);
     let culprits = assert_blames(8, None, &from_gpu, &["slow node0002 mlx5_1 send"]);
     assert!(culprits[0].text.contains("GPUDirect"), "{}", culprits[0].text);
+}
+
+#[test]
+fn every_planted_fault_of_a_cluster_is_named_and_no_other_part() {
+    let cases = std::env::var("BUSMARK_MODEL_CASES").map_or(120, |text| text.parse().unwrap());
+    let is_wrong = |&seed: &u64| {
+        let mut random = Rng::with_seed(seed);
+        let hosts = random.u32(5..=24);
+        // A host, one of its rails or else all, and the share that is left.
+        let fault = |host| {
+            let share = [0.0, -2.0, 0.05 + 0.7 * random.f64()][random.usize(..3)];
+            (host, (random.u32(..4) > 0).then(|| random.usize(..RAILS)), share)
+        };
+        let faults = Vec::from_iter(
+            Rng::with_seed(seed)
+                .choose_multiple(0..hosts, seed as usize % 3)
+                .into_iter()
+                .map(fault),
+        );
+        let share = |link: Link| {
+            let hits = |&&(host, rail, _): &&(u32, Option<usize>, f64)| {
+                [link.from, link.to].contains(&host) && rail.is_none_or(|rail| rail == link.rail)
+            };
+            faults.iter().filter(hits).map(|fault| fault.2).fold(1.0, f64::min)
+        };
+        let planted = faults.iter().map(|&(host, rail, _)| {
+            (format!("node{host:04}"), rail.map(|rail| format!("mlx5_{rail}")), None)
+        });
+        let culprits = localize(hosts, None, seed, &share).0.into_iter();
+        let blamed = BTreeSet::from_iter(
+            culprits.map(|culprit| (culprit.host, culprit.device, culprit.peer)),
+        );
+        let is_wrong = blamed != planted.collect();
+        if is_wrong {
+            println!("{seed}: {hosts} hosts, {faults:?}: {blamed:?}");
+        }
+        is_wrong
+    };
+    assert_eq!((0..cases).filter(is_wrong).count(), 0);
 }

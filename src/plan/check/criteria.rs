@@ -148,7 +148,7 @@ mod tests {
     fn flags_win_over_the_profile() {
         let mut criteria = Criteria::default();
         criteria.profile.skip = vec![Gpu, Messages, AllAtOnce];
-        assert_eq!(wanted(&criteria), [HostMemory, HostToHost, Nic, Fabric]);
+        assert_eq!(wanted(&criteria), [HostMemory, HostToHost, Nic, Storage, Fabric]);
         criteria.only = vec![GpuMemory, Nic];
         assert_eq!(wanted(&criteria), [GpuMemory, Nic, Gpu]);
         criteria.skip = vec![GpuMemory];

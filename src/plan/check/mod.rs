@@ -1,6 +1,7 @@
 //! The paths of a node, and a test for each.
 
 pub(crate) mod all_at_once;
+pub(crate) mod batches;
 mod criteria;
 pub(crate) mod gpus;
 mod host;

@@ -79,6 +79,11 @@ fn check_location(location: Location, hardware: &Hardware) -> Verdict {
 
 fn check_vendor_has(kind: MemoryKind, system: &System) -> Verdict {
     let instead = match kind {
+        MemoryKind::UncachedHost
+            if system.gpus.iter().any(|gpu| gpu.lacks_uncached_host_memory) =>
+        {
+            return Err(format!("memory K ({}) needs ROCm 7; use C", kind.description()));
+        }
         MemoryKind::Coherent | MemoryKind::NonCoherent | MemoryKind::UncachedHost => 'C',
         MemoryKind::FineGrained | MemoryKind::UncachedDevice => 'G',
         MemoryKind::WriteCombined if system.gpus.is_empty() => {

@@ -126,7 +126,7 @@ fn other_ranks_are_reached_by_pod_or_nic() {
         &[
             ("R0G0->R0G0->R2M0", "only memory G and U can be shared"),
             ("R0C0->R0C0->R1G0", "R0C0 cannot reach R1G0, which is on another rank"),
-            ("R1S0->R0F0->R0G0", "on another rank"),
+            ("R1S0->R0F0->R0G0", "not R1S0"),
             ("R0G0->R2I0.0->R1G0", "on the rank of the source or the destination"),
             ("R0G0->R0I2.0->R1G0", "there is no NIC 2"),
             ("R0G0->R0I0.2->R1G0", "there is no NIC 2"),
@@ -161,7 +161,7 @@ fn an_option_needs_a_transfer_that_heeds_it() {
     let lines = [('C', "C0->C0->N"), ('G', "G0->G0->N"), ('D', "C0->D0->G0"), ('T', "G0->T0->G0")];
     for (option, tuning, heeded_by) in [
         ("--unroll", tuned(|t| t.unroll = Some(4)), "G"),
-        ("--block-size", tuned(|t| t.block_size = Some(64)), "G"),
+        ("--block-size", tuned(|t| t.block_size = Some(64)), "GT"),
         ("--word-size", tuned(|t| t.word_size = Some(4)), "G"),
         ("--wave-order", tuned(|t| t.wave_order = Some(WaveOrder::Cwu)), "G"),
         ("--single-launch", tuned(|t| t.single_launch = true), "G"),

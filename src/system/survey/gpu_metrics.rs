@@ -13,7 +13,7 @@ const SPEED_ID: u64 = 19;
 const STATUS_ID: u64 = 31;
 
 /// `None` for a version that is not known, or that says nothing of the links.
-pub(super) fn xgmi(table: &[u8]) -> Option<XgmiState> {
+pub(crate) fn xgmi(table: &[u8]) -> Option<XgmiState> {
     let (width, speed, status) = match table.get(2..4)? {
         [1, 4] => (52, 54, None),
         [1, 5] => (116, 118, None),

@@ -5,7 +5,7 @@ mod answers;
 mod bus;
 mod cards;
 mod device_files;
-mod gpu_metrics;
+pub(crate) mod gpu_metrics;
 mod kernel_log;
 mod kfd;
 mod nvlink;

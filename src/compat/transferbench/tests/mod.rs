@@ -30,7 +30,7 @@ fn mi300x() -> System {
     system.gpu_runtime.iter_mut().for_each(|runtime| runtime.vendor = Vendor::Amd);
     for gpu in &mut system.gpus {
         (gpu.vendor, gpu.compute_units, gpu.host_addressable) = (Vendor::Amd, 304, true);
-        gpu.architecture = "gfx942:sramecc+:xnack-".into();
+        (gpu.architecture, gpu.xccs) = ("gfx942:sramecc+:xnack-".into(), Some(8));
     }
     system
 }

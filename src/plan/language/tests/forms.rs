@@ -24,7 +24,7 @@ fn one_test_has_many_spellings() {
         "  −2\t(C0 → D0 → G0 0 0.0625g), (G0=>G0=>G1 16 0) ## both",
         "–2 C0 D0 G0 7 64 M G0 G0 G1 16 0",
     ] {
-        assert_eq!(lines(line), ["C0->D0->G0@64MiB G0->G0:16->G1@1KiB"], "{line}");
+        assert_eq!(lines(line), ["C0->D0->G0@64MiB G0->G0:16->G1@8KiB"], "{line}");
     }
 }
 
@@ -37,12 +37,12 @@ fn memory_after_a_size_is_not_its_unit() {
 
 #[test]
 fn a_worker_count_of_zero_leaves_a_kernel_the_choice() {
-    assert_eq!(lines("1 0 (G0 G0 G1)"), ["G0->G0->G1@1KiB"]);
+    assert_eq!(lines("1 0 (G0 G0 G1)"), ["G0->G0->G1@8KiB"]);
 }
 
 #[test]
 fn lists_may_have_spaces_and_a_pasted_ellipsis() {
-    assert_eq!(lines("G[ 3, 0…1 ]->G0->N"), ["G0->G0->N@1KiB G1->G0->N@1KiB G3->G0->N@1KiB"]);
+    assert_eq!(lines("G[ 3, 0…1 ]->G0->N"), ["G0->G0->N@8KiB G1->G0->N@8KiB G3->G0->N@8KiB"]);
 }
 
 #[test]
@@ -113,11 +113,11 @@ fn nearest_nics_follow_the_ends() {
     let mut machine = Machine::amd(2);
     machine.inventory.ranks[0].gpus[0].nearest_nics = vec![0, 1];
     for (line, expected) in [
-        ("R0C1->N->R1G0", "C1->I1.0->R1G0@1KiB"),
-        ("R0G0->R0N0B->R1C0", "G0->I1.0->R1C0@1KiB"),
-        ("R0G1->R1N3->R1G3", "G1->R1N3.1->R1G3@1KiB"),
-        ("R0G0->R0N0*.2*->R1G2", "G0->N0.2->R1G2@1KiB G0->N0B.2->R1G2@1KiB"),
-        ("R0G0->R0I0.*->R1G2", "G0->I0.0->R1G2@1KiB G0->I0.1->R1G2@1KiB"),
+        ("R0C1->N->R1G0", "C1->I1.0->R1G0@8KiB"),
+        ("R0G0->R0N0B->R1C0", "G0->I1.0->R1C0@8KiB"),
+        ("R0G1->R1N3->R1G3", "G1->R1N3.1->R1G3@8KiB"),
+        ("R0G0->R0N0*.2*->R1G2", "G0->N0.2->R1G2@8KiB G0->N0B.2->R1G2@8KiB"),
+        ("R0G0->R0I0.*->R1G2", "G0->I0.0->R1G2@8KiB G0->I0.1->R1G2@8KiB"),
     ] {
         let tests = machine.tests(line);
         assert_eq!(to_line(&tests[0], false), expected);
@@ -128,7 +128,7 @@ fn nearest_nics_follow_the_ends() {
 #[test]
 fn a_wildcard_passes_over_nodes_without_cpus() {
     let machine = Machine::nvidia(|system| system.numa_nodes[1].cpus.clear());
-    assert_eq!(to_line(&machine.tests("C*->C*->C1")[0], false), "C0->C0->C1@1KiB");
+    assert_eq!(to_line(&machine.tests("C*->C*->C1")[0], false), "C0->C0->C1@8KiB");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::plan::language::{Inventory, Script};
 use crate::plan::{Test, Tuning, validate};
 use crate::system::{Gpu, GpuRuntime, NumaNode, PeerLink, System, Vendor};
 
-pub(crate) const DEFAULT_SIZE: u64 = 1024;
+pub(crate) const DEFAULT_SIZE: u64 = 8192;
 
 pub(crate) struct Machine {
     pub systems: Vec<System>,

@@ -64,15 +64,16 @@ const VECTORS: &[(u32, &str, Outcome)] = &[
     (31, "1 1 (R0G0 R0N0B.2 R1G2)", Invalid("only slot A")),
     (32, "1 1 (R0G0 R0I0 R1G0)", Malformed("executor I needs the NIC at the other end")),
     (33, "1 1 (N R0G0 R0F1)+1000(N R0G1 R0F0)", Gives("(N->G0->F1)+1000(N->G1->F0)")),
-    (34, "1 1 (N G0 F1)+(N G1 F0)", Gives(
-        "(N->G0->F1)+1(N->G1->F0) (N->G0->F1)+1(N->R1G1->R1F0) \
-         (N->R1G0->R1F1)+1(N->G1->F0) (N->R1G0->R1F1)+1(N->R1G1->R1F0)")),
+    // With memory U in place of F, which cannot be shared with another rank.
+    (34, "1 1 (N G0 U1)+(N G1 U0)", Gives(
+        "(N->G0->U1)+1(N->G1->U0) (N->G0->U1)+1(N->R1G1->R1U0) \
+         (N->R1G0->R1U1)+1(N->G1->U0) (N->R1G0->R1U1)+1(N->R1G1->R1U0)")),
     (35, "-1 (N G0 F1 1 8)+5(N G1 F0)", Malformed("takes no worker count and no size")),
     (36, "1 1 (N G0 F1)+0(N G1 F0)", Malformed("at least 1 lap")),
     (37, "1 1 (N R0D0 R0G1)+(N R0G1 R0G0)", Invalid("a ping-pong needs executor G")),
     (38, "1 4 (R0S0 R0F* R0G*)", Gives("S0->F0:4->G0 S0->F1:4->G1 S0->F2:4->G2 S0->F3:4->G3")),
     (39, "1 4 (S0 G0 G0)", Malformed("only executor F reaches storage")),
-    (40, "1 4 (R0S0 R0F0 R0G1)", Invalid("only its own GPU's G0, not G1")),
+    (40, "1 4 (R0S0 R0F0 R0G1)", Invalid("F0 reaches only G0")),
     (41, "2 4 (G0 G0 G1)", Malformed("transfer 2 is missing")),
     // TransferBench takes the minus only in the first column.
     (42, " -1 (G0 G0 G1 4 1M)", Gives("G0->G0:4->G1@1048576 R1G0->R1G0:4->R1G1@1048576")),

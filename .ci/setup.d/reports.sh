@@ -3,10 +3,15 @@
 apt-get install -y -qq --no-install-recommends \
   binutils chromium fish fonts-dejavu-core groff-base poppler-utils python3-jsonschema zsh >/dev/null
 
-# Debian has promtool only in the server's package, and installing that would start the server.
-if [[ ! -x target/prometheus/usr/bin/promtool ]]; then
+# Installing Prometheus and its node exporter would start them, so they are only unpacked.
+if [[ ! -x target/prometheus/usr/bin/prometheus-node-exporter ]]; then
   mkdir -p target/prometheus
-  (cd target/prometheus && apt-get download -qq prometheus && dpkg -x ./*.deb . && rm ./*.deb)
+  (
+    cd target/prometheus
+    apt-get download -qq prometheus prometheus-node-exporter
+    for package in ./*.deb; do dpkg -x "$package" .; done
+    rm ./*.deb
+  )
 fi
 export PATH=$PATH:$PWD/target/prometheus/usr/bin
 

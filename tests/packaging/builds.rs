@@ -13,7 +13,7 @@ use crate::{is_installed, repository};
 
 pub fn trials() -> Vec<Trial> {
     let is_wanted = std::env::var_os("BUSMARK_TEST_BUILDS").is_some();
-    let mut all = trials![is_wanted && is_installed("micromamba"); the_tarball_runs_on_glibc_2_17];
+    let mut all = trials![is_wanted && is_installed("micromamba") && is_installed("maturin"); the_tarball_and_the_wheel_run_on_glibc_2_17];
     all.extend(trials![is_wanted && is_installed("git"); the_package_and_a_git_url_install]);
     all
 }
@@ -64,10 +64,12 @@ fn assert_works_alone(start: &[&Path]) {
     assert!(!needed.is_empty() && needed.iter().all(is_runtime), "{needed:?}");
 }
 
-fn the_tarball_runs_on_glibc_2_17() {
-    let tarball = cargo("xtask dist --debug", &[]).exits(0).stdout;
+/// One build serves both.
+fn the_tarball_and_the_wheel_run_on_glibc_2_17() {
+    let made = cargo("xtask dist --debug --wheel", &[]).exits(0).stdout;
+    let (tarball, wheel) = made.trim().split_once('\n').expect(&made);
     let folder = tempfile::tempdir().unwrap();
-    unpack(Path::new(tarball.trim()), folder.path());
+    unpack(Path::new(tarball), folder.path());
     for file in ["man/man1/busmark.1", "bash-completion/completions/busmark", "doc/busmark/LICENSE"]
     {
         assert!(folder.path().join("share").join(file).is_file(), "{file}");
@@ -77,10 +79,35 @@ fn the_tarball_runs_on_glibc_2_17() {
     let prefix = target().join("glibc-2.17");
     let old = prefix.join(format!("{}-conda-linux-gnu/sysroot/lib64", std::env::consts::ARCH));
     let libraries = PathBuf::from(std::env::join_paths([&old, &prefix.join("lib")]).unwrap());
-    assert_works_alone(&[&old.join("ld-2.17.so"), "--library-path".as_ref(), &libraries, &binary]);
+    let environment = tempfile::tempdir().unwrap();
+    for binary in [binary, install_wheel(wheel, environment.path())] {
+        assert_works_alone(&[
+            &old.join("ld-2.17.so"),
+            "--library-path".as_ref(),
+            &libraries,
+            &binary,
+        ]);
+    }
 
     let ordinary = cargo("xtask dist --check", &[&harness::binary()]).exits(1);
     assert!(ordinary.stderr.contains("newer than 2.17"), "{}", ordinary.stderr);
+}
+
+/// Tries the Python package in a fresh virtual environment, and returns the binary there.
+fn install_wheel(wheel: &str, environment: &Path) -> PathBuf {
+    assert!(wheel.contains("-py3-none-manylinux_2_17_"), "{wheel}");
+    run(Command::new("python3").args(["-m", "venv", "--without-pip"]).arg(environment)).exits(0);
+    let (python, tests) = (environment.join("bin/python"), environment.join("tests"));
+    let mut pip = Command::new("python3");
+    run(pip.args(["-m", "pip", "--python"]).arg(&python).args(["install", "--no-index", wheel]))
+        .exits(0);
+
+    // Neither the checkout nor any busmark on the PATH may stand in for the wheel's.
+    run(Command::new("cp").arg("-R").arg(repository().join("tests/python")).arg(&tests)).exits(0);
+    let names =
+        ["test_commands", "-k", "whole_report", "-k", "other_commands", "-k", "typed_keyword"];
+    crate::python::run_tests(Command::new(python).env_clear(), &tests, &names);
+    environment.join("bin/busmark")
 }
 
 fn install(source: &str, paths: &[&Path], builds: &Path) {

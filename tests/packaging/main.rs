@@ -1,10 +1,14 @@
 //! What busmark hands to other programs: pages, metrics, manuals, packages. A test is ignored where
-//! a program that it needs is absent; `.ci/setup.d/reports.sh` installs them all.
+//! a program that it needs is absent; `.ci/run` installs all but PyTorch.
 
 mod browser;
 mod builds;
 mod consumers;
+mod dashboard;
 mod docs;
+mod python;
+#[path = "../standin/rig.rs"]
+mod rig;
 #[path = "../reports/samples.rs"]
 mod samples;
 
@@ -13,7 +17,14 @@ use std::path::Path;
 use libtest_mimic::Arguments;
 
 fn main() {
-    let trials = [builds::trials(), browser::trials(), consumers::trials(), docs::trials()];
+    let trials = [
+        builds::trials(),
+        browser::trials(),
+        consumers::trials(),
+        dashboard::trials(),
+        docs::trials(),
+        python::trials(),
+    ];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
 }
 

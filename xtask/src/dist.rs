@@ -1,4 +1,4 @@
-//! Makes a tarball whose binary needs only glibc 2.17, by linking against that release.
+//! Makes a tarball and a wheel whose binary needs only glibc 2.17, by linking against that release.
 
 use std::env::consts::ARCH;
 use std::fs;
@@ -35,6 +35,10 @@ pub struct Arguments {
     #[arg(long, value_name = "BINARY", conflicts_with = "sysroot")]
     check: Option<PathBuf>,
 
+    /// Also make a manylinux wheel for pip, with maturin
+    #[arg(long, conflicts_with = "check")]
+    wheel: bool,
+
     /// Try the packaging quickly: build without optimising, and so leave the size unchecked
     #[arg(long, conflicts_with = "check")]
     debug: bool,
@@ -49,12 +53,18 @@ pub fn run(arguments: Arguments) -> Result<()> {
         Some(sysroot) => absolute(sysroot)?,
         None => fetch_sysroot(&target.join("glibc-2.17"))?,
     };
-    let binary = build(&sysroot, &target, arguments.debug)?;
+    let wheels = arguments.wheel.then(|| target.join("dist/wheels"));
+    let binary = build(&sysroot, &target, arguments.debug, wheels.as_deref())?;
     check(&binary)?;
     if !arguments.debug {
         check_size(&binary)?;
     }
     println!("{}", pack(&binary, &target.join("dist"))?.display());
+    if let Some(folder) = wheels {
+        for wheel in fs::read_dir(folder)? {
+            println!("{}", wheel?.path().display());
+        }
+    }
     Ok(())
 }
 
@@ -79,8 +89,9 @@ fn fetch_sysroot(prefix: &Path) -> Result<PathBuf> {
     Ok(sysroot)
 }
 
-/// Only the last link differs from an ordinary release build, whose work is reused.
-fn build(sysroot: &Path, target: &Path, debug: bool) -> Result<PathBuf> {
+/// Only the last link differs from an ordinary release build, whose work is reused. Given a folder for
+/// `wheels`, maturin runs that build, and leaves only its wheel there.
+fn build(sysroot: &Path, target: &Path, debug: bool, wheels: Option<&Path>) -> Result<PathBuf> {
     let root = sysroot.display();
     ensure!(sysroot.join("usr/lib64/Scrt1.o").exists(), "{root} has no usr/lib64/Scrt1.o");
     // gcc would otherwise prefer the host's start-up files and libraries to the sysroot's.
@@ -90,7 +101,18 @@ fn build(sysroot: &Path, target: &Path, debug: bool) -> Result<PathBuf> {
         format!("-L{root}/usr/lib64"),
         "-Wl,--allow-shlib-undefined".into(),
     ];
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = Command::new(if wheels.is_some() { "maturin" } else { env!("CARGO") });
+    if let Some(folder) = wheels {
+        if folder.exists() {
+            fs::remove_dir_all(folder)?;
+        }
+        cargo
+            .args(["build", "--compatibility", "manylinux2014", "--auditwheel", "check", "--out"])
+            .arg(folder);
+        cargo.args(debug.then_some("--compression-method=stored"));
+    } else {
+        cargo.args(["rustc", "--bin", "busmark"]);
+    }
     // A folder of its own keeps an unoptimised build from replacing the one that tests run.
     let (profile, target, binary) = if debug {
         let quick = "--config profile.dev.opt-level=0 --config profile.dev.debug=false";
@@ -98,7 +120,7 @@ fn build(sysroot: &Path, target: &Path, debug: bool) -> Result<PathBuf> {
     } else {
         ("--release", target.into(), "release/busmark")
     };
-    cargo.args(["rustc", "--bin", "busmark"]).args(profile.split(' '));
+    cargo.args(profile.split(' '));
     cargo.arg("--target-dir").arg(&target).arg("--");
     output(cargo.args(flags.map(|flag| format!("-Clink-arg={flag}"))))?;
     Ok(target.join(binary))

@@ -125,7 +125,7 @@ class WithoutTorch(Job):
 
     def test_a_damaging_library_is_found_on_one_gpu(self) -> None:
         faults = {
-            "FAULTY_MPI": "flip:0:2",
+            "FAULTY_MPI": "spoil:0:0",
             "FAULTY_MPI_CUDA": "1",
             "FAULTY_MPI_NCCL": f"{STANDIN_FOLDER}/libnccl.so.2",
         }

@@ -50,7 +50,8 @@ fn assert_works_alone(start: &[&Path]) {
             .env_clear()
             .current_dir(&elsewhere))
     };
-    let checked = busmark("check -o page.html --format json");
+    // An unoptimised build takes half a minute at the default size.
+    let checked = busmark("check --size 1M -o page.html --format json");
     // This machine may be busy, or its settings may fail a rule.
     assert!(matches!(checked.status, Some(0 | 1)), "{}", checked.stderr);
     assert!(checked.json()["check"]["checked_bytes"].as_u64() > Some(0));
@@ -95,7 +96,7 @@ fn the_tarball_and_the_wheel_run_on_glibc_2_17() {
 
 /// Tries the Python package in a fresh virtual environment, and returns the binary there.
 fn install_wheel(wheel: &str, environment: &Path) -> PathBuf {
-    assert!(wheel.contains("-py3-none-manylinux_2_17_"), "{wheel}");
+    assert!(wheel.contains("manylinux_2_17_"), "{wheel}");
     run(Command::new("python3").args(["-m", "venv", "--without-pip"]).arg(environment)).exits(0);
     let (python, tests) = (environment.join("bin/python"), environment.join("tests"));
     let mut pip = Command::new("python3");

@@ -70,11 +70,16 @@ class Outcome:
     is_timed_out: bool
 
     @property
+    def error(self) -> str:
+        """The error that the binary printed, without its usage text."""
+        error = self.stderr.partition("error: ")[2]
+        return error.split("\n\nUsage:")[0].split("\n\nFor more information")[0].strip()
+
+    @property
     def message(self) -> str:
-        """The binary's error without its usage text, or else how the process ended."""
-        _, marker, error = self.stderr.partition("error: ")
-        if marker:
-            return error.split("\n\nUsage:")[0].split("\n\nFor more information")[0].strip()
+        """That error, or else how the process ended."""
+        if self.error:
+            return self.error
         if self.exit_status is None:
             ending = "does not end, even after SIGKILL"
         elif self.exit_status < 0:

@@ -95,7 +95,7 @@ class Report(Mapping[str, Any]):
     @property
     def bad_hosts(self) -> list[str]:
         """The hosts at fault. For `check`, they are those that `--bad-hosts` lists."""
-        if self.get("check"):
+        if self["command"] == "check":
             hosts = [node["host"] for node in checked_nodes(self) if _is_rejected(node)]
         else:
             hosts = [culprit.host for culprit in self.culprits]
@@ -113,9 +113,10 @@ class Report(Mapping[str, Any]):
 
 def checked_nodes(report: Report) -> list[dict[str, Any]]:
     """The nodes of a cluster's check, or the one node of any other check."""
-    check = report.get("check")
-    if not check:
+    if report["command"] != "check":
         return []
+    # A driver that hangs during discovery leaves a report without this part.
+    check = report.get("check") or {"paths": []}
     alone = {"host": report["host"], "status": report.status, "untested": [], **check}
     return list(check.get("nodes") or [alone])
 

@@ -146,6 +146,12 @@ class WithoutTorch(Job):
         self.assertEqual((kind, hosts), ("PreflightError", ["b"]))
         self.assertIn("b: busmark was ended by signal 9", message)
 
+    def test_a_hung_driver_on_the_first_node_blames_only_that_node(self) -> None:
+        self.start_workers([("a", gpus(1, stuck_call="cuInit")), ("b", gpus(1))], timeout=2)
+        kind, hosts, message = self.answer(range(2))
+        self.assertEqual((kind, hosts), ("PreflightError", ["a"]))
+        self.assertIn("cuInit did not return", message)
+
     def test_a_spent_budget_is_no_pass_and_blames_no_host(self) -> None:
         self.start_workers([("a", gpus(1)), ("b", gpus(1))], budget=2, duration="10m", timeout=60)
         kind, hosts, message = self.answer(range(2))

@@ -39,7 +39,9 @@ class Ending:
 
     @staticmethod
     def of(outcome: Outcome) -> Ending:
-        return Ending(outcome.exit_status, outcome.message if outcome.exit_status != 0 else "")
+        # All nodes exit with the cluster's status, which tells nothing of this one.
+        is_remarkable = outcome.error or outcome.exit_status not in (0, 1, 3, 4, 130)
+        return Ending(outcome.exit_status, outcome.message if is_remarkable else "")
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ class Answer:
         why += [
             f"{nodes[at].host}: {one.message}"
             for at, one in endings.items()
-            if one.exit_status not in (0, 1, 3, 130) and not any(one.message in it for it in why)
+            if one.message and one.exit_status != 130 and not any(one.message in it for it in why)
         ]
         if first.is_timed_out and result.status != "corrupt":
             result = dataclasses.replace(result, status="error")
@@ -104,8 +106,12 @@ class Answer:
 
 def _judge(first: Outcome, nodes: Sequence[Node]) -> tuple[PreflightResult, list[str]]:
     report = first.report
+    if first.is_timed_out and (report is None or not report.get("check") and not report["tests"]):
+        return PreflightResult("error"), [] if report is None else reasons(report)
     if report is None:
-        return PreflightResult("error"), []
+        # As on any other node, a binary that dies rejects its host.
+        has_died = first.exit_status is None or first.exit_status < 0
+        return PreflightResult("error", (nodes[0].host,) if has_died else ()), []
     # The binary does not know the host of a rank that never arrived.
     culprits = [
         one if one.host or one.scope else dataclasses.replace(one, host=nodes[one.rank].host)

@@ -6,7 +6,7 @@ use std::slice::from_ref;
 
 use super::pattern::{Pattern, lane_sum};
 use super::{Grid, Launch};
-use crate::abi::{Move, ON_CHIP_THREADS, ON_CHIP_TILE_BYTES};
+use crate::abi::{Move, ON_CHIP_THREADS, ON_CHIP_TILE_BYTES, Results};
 use crate::config::Fault;
 use crate::failure::{Result, require};
 use crate::memory::Span;
@@ -32,7 +32,19 @@ pub fn table(launch: &Launch) -> Result<Work> {
         let table = context.span(table, u64::from(grid.rows) * each)?;
         let run_row = |row: u64| {
             let described: Move = table.get(row * each);
-            let grid = Grid { blocks: grid.blocks.min(described.blocks), ..grid };
+            let blocks = match described.xccs {
+                0 => grid.blocks,
+                xccs if context.config.deals_blocks_in_turn => grid.blocks / xccs,
+                _ => 0,
+            };
+            let grid = Grid { blocks: blocks.min(described.blocks), ..grid };
+            if described.xccs > 0 {
+                let count = context.span(
+                    described.checksums + std::mem::offset_of!(Results, worked_blocks) as u64,
+                    8,
+                )?;
+                count.update(0, |worked: u64| worked + u64::from(grid.blocks));
+            }
             let pieces = swept(context, &described, grid, word_bytes, unroll)?;
             let mut flow = carry(context, &described, grid, &pieces)?;
             if described.clocks != 0 {
@@ -154,7 +166,7 @@ fn carry(context: &Context, described: &Move, grid: Grid, pieces: &[Range<u64>])
         let sum = sums.fold(0, u32::wrapping_add).wrapping_mul(passes);
         context.span(described.checksums, 4)?.update(0, |slot: u32| slot.wrapping_add(sum));
     }
-    let blocks = f64::from(grid.blocks.min(grid.units));
+    let blocks = f64::from(grid.blocks.clamp(1, grid.units));
     let is_temporal = described.stream_loads == 0 && described.stream_stores == 0;
     Ok(Flow::new(bytes.saturating_mul(passes.into()), loads)
         .at_most(context.config.block_gb_per_s.map(|each| blocks * each))

@@ -12,7 +12,7 @@ use serde_json::json;
 pub use crate::ranks::tcp::fuzzing::wire;
 
 use crate::error::{Error, Result};
-use crate::judge::compare::{self, Digest, Names};
+use crate::judge::compare::{self, Against, Digest, Names};
 use crate::judge::doctor::{Diagnosis, examine};
 use crate::plan::language::{Inventory, Script, to_line};
 use crate::plan::{Tuning, validate};
@@ -66,9 +66,10 @@ pub fn report(input: &[u8]) -> bool {
     }
     let names = Names::default();
     let digests = [&report, &report, &other].map(|one| Digest::of(one.host.clone(), one, &names));
-    for baselines in [None, Some(&digests[..1]), Some(&digests[1..])] {
+    let baselines = [&digests[..1], &digests[1..]].map(|old| Against::Baselines(old, true));
+for against in baselines.into_iter().chain([Against::EachOther, Against::History]) {
         let mut comparison = Report::new(Command::Compare, System::default());
-        if accepted(compare::fill(&mut comparison, &digests, baselines, 0.05)).is_some() {
+        if accepted(compare::fill(&mut comparison, &digests, against, 0.05)).is_some() {
             render_all(&comparison);
         }
     }

@@ -7,6 +7,10 @@ const MAX_QUOTED_CHARS: usize = 40;
 
 /// Decodes UTF-8, UTF-16 or Windows-1252, and ends every line with LF alone.
 pub(crate) fn decode(bytes: &[u8]) -> Result<String, String> {
+    // Guessing takes longer than parsing a report does.
+    if let Some(text) = str::from_utf8(bytes).ok().filter(|_| !bytes.contains(&0)) {
+        return Ok(with_line_feeds(text.strip_prefix('\u{feff}').unwrap_or(text).into()));
+    }
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(bytes, true);
     // The domain says which of the eight-bit encodings to expect.

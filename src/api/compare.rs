@@ -2,7 +2,7 @@
 
 use crate::commands::compare::{self, DEFAULT_TOLERANCE_PERCENT};
 use crate::error::Error;
-use crate::judge::compare::{Digest, Names};
+use crate::judge::compare::{Against, Digest, Names};
 use crate::report::Report;
 
 /// How to compare. Start from [`CompareOptions::default`].
@@ -13,6 +13,8 @@ pub struct CompareOptions {
     pub baseline: Vec<Report>,
     /// Changes of speed up to this many percent pass. The default is 5.
     pub tolerance_percent: Option<f64>,
+    /// Whether to read each host's reports as a series in time, as `--history` does.
+    pub history: bool,
 }
 
 /// Finds the odd node among reports, or what changed since a baseline, as `busmark compare` does.
@@ -29,11 +31,22 @@ pub fn compare(reports: &[Report], options: &CompareOptions) -> Result<Report, E
             "there must be a report to compare, and none may be a comparison",
         ));
     }
+    if options.history && !options.baseline.is_empty() {
+        return Err(Error::input(
+            "a history has no baseline: give the earlier reports with the others",
+        ));
+    }
+    let digester = if options.history { Digest::for_history } else { Digest::of };
     let names = Names::default();
     let digests = |list: &str, reports: &[Report]| -> Vec<Digest> {
-        let digest = |(index, report)| Digest::of(format!("{list} {index}"), report, &names);
+        let digest = |(index, report)| digester(format!("{list} {index}"), report, &names);
         reports.iter().enumerate().map(digest).collect()
     };
-    let baseline = Some(digests("baseline", &options.baseline)).filter(|list| !list.is_empty());
-    compare::compare(&digests("report", reports), baseline.as_deref(), tolerance)
+    let (new, old) = (digests("report", reports), digests("baseline", &options.baseline));
+    let against = match &old[..] {
+        _ if options.history => Against::History,
+        [] => Against::EachOther,
+        old => Against::Baselines(old, compare::is_fleet(&new)),
+    };
+    compare::compare(&new, against, tolerance)
 }

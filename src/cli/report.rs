@@ -38,6 +38,7 @@ impl Arguments {
         let report = match &self.files[..] {
             [file] if !file.is_dir() => {
                 let report = Report::open(file)?;
+                self.output.started = Some(report.started.clone());
                 self.output.protect(file, &report.host).map(|()| report)?
             }
             paths => self.of_nodes(paths)?,

@@ -9,6 +9,7 @@ pub(super) const SHOWN: usize = 16;
 pub(super) fn text(culprit: &Culprit, report: &Report) -> String {
     match report.ranks.len() {
         _ if culprit.scope.is_some() => culprit.text.clone(),
+        _ if report.comparison.is_some() => format!("{}, {}", culprit.host, culprit.text),
         0 | 1 if report.nodes().is_empty() => culprit.text.clone(),
         _ if culprit.host.is_empty() => format!("rank {}, {}", culprit.rank, culprit.text),
         _ => format!("{} (rank {}), {}", culprit.host, culprit.rank, culprit.text),

@@ -28,6 +28,8 @@ pub enum ReferenceKind {
     Fleet,
     /// An earlier report.
     Baseline,
+    /// The earlier reports of its host, as a series in time.
+    History,
 }
 
 /// One report, held against its reference.
@@ -35,15 +37,17 @@ pub enum ReferenceKind {
 #[serde(default)]
 #[non_exhaustive]
 pub struct ComparedReport {
-    /// Its file.
+    /// Its file; in a history, the latest. It is empty for a host that has only a baseline.
     pub file: String,
     /// The host that wrote it.
     pub host: String,
+    /// In a cluster's report, the rank that checked that host.
+    pub rank: u32,
     /// The command that made it, such as `check` or `preset a2a`.
     pub command: String,
     /// Its processor and GPUs.
     pub hardware: String,
-    /// The file of its baseline.
+    /// The file of its baseline; in a history, the oldest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub baseline: Option<String>,
     /// `slow` if something is slower, `fail` if something failed or is missing, `skipped` if there
@@ -56,8 +60,64 @@ pub struct ComparedReport {
     pub figures: u64,
     /// The results that differ, the worst first.
     pub changes: Vec<Change>,
-    /// The versions and settings that differ.
+    /// The versions and settings that differ; in a history, those that changed as its results did.
     pub settings: Vec<SettingChange>,
+    /// In a history: the host's reports over time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<History>,
+}
+
+impl ComparedReport {
+    /// In a history: the settings that changed on the day on which a change began.
+    pub(crate) fn settings_behind<'a>(
+        &'a self,
+        change: &'a Change,
+    ) -> impl Iterator<Item = &'a SettingChange> {
+        let days = self.history.iter().flat_map(|history| &history.started);
+        let days: Vec<_> = days.map(|started| super::day_of(started)).collect();
+        let onset = days.iter().position(|day| day.is_some() && *day == change.began.as_deref());
+        let around =
+            onset.map_or(Vec::new(), |onset| days[change.around(onset, days.len())].into());
+        self.settings.iter().filter(move |setting| around.contains(&setting.day.as_deref()))
+    }
+}
+
+/// The reports of one command on one host.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct History {
+    /// When each started, oldest first, in RFC 3339.
+    pub started: Vec<String>,
+    /// The few figures that changed most. If none changed, the one that fell furthest.
+    pub series: Vec<Series>,
+}
+
+/// One figure over time.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Series {
+    /// The name of its test or path.
+    pub name: String,
+    /// Its transfer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spec: Option<String>,
+    /// Whether the values are seconds, and not GB/s.
+    pub is_latency: bool,
+    /// One for each report. It is null where that report did not measure it.
+    pub values: Vec<Option<f64>>,
+}
+
+/// How a figure came to its present level.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Trend {
+    /// From one report to the next.
+    Step,
+    /// Little by little.
+    Drift,
 }
 
 /// A result that differs from the reference by more than the noise.
@@ -72,6 +132,9 @@ pub struct Change {
     /// The transfer. Without it, the change is in the test's wall-clock total or in no test.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spec: Option<String>,
+    /// Whether its name is that of a path of `check`, and its rates are counted as the path's are.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_path: bool,
     /// Its rate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gb_per_s: Option<f64>,
@@ -90,9 +153,23 @@ pub struct Change {
     /// The share of speed that noise alone could have cost.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub noise: Option<f64>,
-    /// For `failed`: what went wrong.
+    /// For `failed`, and for a host or a GPU that is `missing`: what went wrong.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// In a history: how it came about. Its figures are then the fitted levels, before and now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trend: Option<Trend>,
+    /// In a history: the day of the first report that shows it, in UTC, such as `2026-06-14`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub began: Option<String>,
+}
+
+impl Change {
+    /// Which of `count` reports it may have begun in. The start of a drift is known only roughly.
+    pub(crate) fn around(&self, onset: usize, count: usize) -> std::ops::Range<usize> {
+        let margin = if self.trend == Some(Trend::Drift) { 2 } else { 0 };
+        onset.saturating_sub(margin)..(onset + margin + 1).min(count)
+    }
 }
 
 /// The way in which a result differs.
@@ -111,6 +188,8 @@ pub enum ChangeKind {
     Missing,
     /// It is faster, which does not count against the report.
     Faster,
+    /// Its samples, or in a history its results, scatter far more than they should.
+    Erratic,
 }
 
 /// A version or setting that differs from the reference.
@@ -124,4 +203,7 @@ pub struct SettingChange {
     pub value: Option<String>,
     /// The baseline's value, or that of most of the fleet.
     pub reference: Option<String>,
+    /// In a history: the day of the first report with that value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub day: Option<String>,
 }

@@ -64,7 +64,7 @@ pub struct Report {
     pub schema: u32,
     /// The worst status of the tests and findings.
     pub status: Status,
-    /// For `check`, `memtest` and `doctor`: the parts at fault, worst first.
+    /// For `check`, `memtest`, `collective`, `doctor` and `compare`: the parts at fault, worst first.
     pub culprits: Vec<Culprit>,
     /// The host that wrote the report.
     pub host: String,
@@ -183,6 +183,17 @@ impl Report {
         let statuses = tests.chain(failed.then_some(Status::Fail));
         self.status = statuses.fold(self.status, Status::worse);
     }
+}
+
+/// Reads a report's `started`.
+pub(crate) fn seconds_since_epoch(started: &str) -> Option<f64> {
+    let time = humantime::parse_rfc3339(started).ok()?;
+    Some(time.duration_since(std::time::UNIX_EPOCH).ok()?.as_secs_f64())
+}
+
+/// The day of a report's `started`, such as `2026-06-14`.
+pub(crate) fn day_of(started: &str) -> Option<&str> {
+    seconds_since_epoch(started).and(started.get(.."2026-06-14".len()))
 }
 
 /// A remark that bears on how a number should be read.

@@ -4,7 +4,8 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::LazyLock;
+use std::time::{Duration, SystemTime};
 
 use crate::console::{complain, print_within};
 use crate::engine::Settings;
@@ -12,10 +13,11 @@ use crate::error::{Error, Result};
 use crate::input;
 use crate::os::file;
 use crate::render::Format;
-use crate::report::{Report, Status};
+use crate::report::{Report, Status, day_of};
 use crate::text::{printable, quoted};
 
 const HOST: &str = "{host}";
+const DATE: &str = "{date}";
 const MAX_LABEL_BYTES: usize = 1024;
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -26,7 +28,7 @@ pub(crate) struct OutputOptions {
     pub format: Format,
 
     /// Also write the report here, in the format of the extension; {host} stands for the host's
-    /// name. May be repeated
+    /// name, and {date} for the day in UTC. May be repeated
     #[arg(short, long = "output", value_name = "FILE")]
     pub outputs: Vec<PathBuf>,
 
@@ -36,6 +38,10 @@ pub(crate) struct OutputOptions {
 
     #[arg(skip)]
     pub lists: HostLists,
+
+    /// When the report's run started, if that was not this process.
+    #[arg(skip)]
+    pub started: Option<String>,
 
     /// `--timeout`, if it was given. Without it, standard output may wait for ever, as for a pager.
     #[arg(skip)]
@@ -71,16 +77,22 @@ pub(super) fn names_host(path: &Path) -> bool {
     path.to_string_lossy().contains(HOST)
 }
 
-fn with_host(path: &Path, host: &str) -> PathBuf {
-    let named = |text: &str| text.replace(HOST, &host.replace('/', "_")).into();
-    path.to_str().map_or_else(|| path.into(), named)
-}
-
 impl OutputOptions {
+    fn expand(&self, path: &Path, host: &str) -> PathBuf {
+        // It is read once, so that a run over midnight keeps its files.
+        static NOW: LazyLock<String> =
+            LazyLock::new(|| humantime::format_rfc3339_seconds(SystemTime::now()).to_string());
+        let day =
+            self.started.as_deref().and_then(day_of).or_else(|| day_of(&NOW)).unwrap_or_default();
+        let named =
+            |text: &str| text.replace(DATE, day).replace(HOST, &host.replace('/', "_")).into();
+        path.to_str().map_or_else(|| path.into(), named)
+    }
+
     /// Refuses to write over a file that the command reads. `-` is standard input.
     pub(crate) fn protect(&self, input: &Path, host: &str) -> Result<()> {
         let lists = self.lists.bad_hosts.iter().chain(&self.lists.good_hosts);
-        let mut paths = self.outputs.iter().chain(lists).map(|path| with_host(path, host));
+        let mut paths = self.outputs.iter().chain(lists).map(|path| self.expand(path, host));
         paths.try_for_each(|output| input::check_is_not_output(input, &output))
     }
 
@@ -96,8 +108,9 @@ impl OutputOptions {
             return Err(Error::input(format!("--label gives {} twice", quoted(key))));
         }
         let kept = self.outputs.iter().filter(|path| keep(path));
-        let mut files: Vec<_> =
-            kept.map(|path| OutputFile::of_report(with_host(path, host))).collect::<Result<_>>()?;
+        let mut files: Vec<_> = kept
+            .map(|path| OutputFile::of_report(self.expand(path, host)))
+            .collect::<Result<_>>()?;
         // A reader that does not read must not keep the other files back.
         files.sort_by_key(|file| file.is_stream);
         Ok(Outputs { files, timeout: self.timeout.unwrap_or(Settings::DEFAULT_TIMEOUT) })
@@ -141,7 +154,7 @@ impl Outputs {
         let HostLists { bad_hosts, good_hosts } = &options.lists;
         for (path, content) in [(good_hosts, Content::GoodHosts), (bad_hosts, Content::BadHosts)] {
             let Some(path) = path else { continue };
-            let file = OutputFile::open(with_host(path, host), content)?;
+            let file = OutputFile::open(options.expand(path, host), content)?;
             if !file.is_stream && self.files.iter().any(|other| other.path == file.path) {
                 return Err(Error::input(format!("two outputs are both {}", path.display())));
             }

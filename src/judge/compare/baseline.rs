@@ -1,9 +1,11 @@
 //! Each report against an earlier one.
 
+use std::collections::HashSet;
+
 use super::digest::Digest;
 use super::noise;
-use super::reference::{Expected, Reference, Threshold};
-use crate::report::ComparedReport;
+use super::reference::{self, Reference, Threshold};
+use crate::report::{ComparedReport, Status};
 
 pub(super) fn compare(new: &[Digest], old: &[Digest], tolerance: f64) -> Vec<ComparedReport> {
     let figures = new.iter().map(|digest| digest.figures.len()).sum();
@@ -11,11 +13,36 @@ pub(super) fn compare(new: &[Digest], old: &[Digest], tolerance: f64) -> Vec<Com
     let judge = |new: &Digest| match baseline_of(new, old) {
         Ok(old) => ComparedReport {
             baseline: Some(old.file.clone()),
-            ..reference(old, new).judge(new, threshold)
+            ..Reference::of_baseline(old, new).judge(new, threshold)
         },
         Err(reason) => Reference::default().without_counterpart(new, &reason),
     };
     new.iter().map(judge).collect()
+}
+
+/// The baselines that have no new report. A command that no host ran again is not missed.
+pub(super) fn vanished(new: &[Digest], old: &[Digest]) -> Vec<ComparedReport> {
+    let hosts: HashSet<_> = new.iter().map(|digest| &digest.host).collect();
+    let commands: HashSet<_> = new.iter().map(|digest| &digest.command).collect();
+    let mut known: HashSet<_> = new.iter().map(|digest| (&digest.host, &digest.command)).collect();
+    let has_vanished = |one: &&Digest| {
+        old.len() > 1
+            && !one.is_nameless
+            && (commands.contains(&one.command) || !hosts.contains(&one.host))
+    };
+    let missing = |old: &Digest| {
+        let change = reference::missing_host("it has a baseline, and no new report");
+        ComparedReport {
+            file: String::new(),
+            baseline: Some(old.file.clone()),
+            ..reference::outcome(old, Status::Fail, vec![change])
+        }
+    };
+    old.iter()
+        .filter(has_vanished)
+        .filter(|one| known.insert((&one.host, &one.command)))
+        .map(missing)
+        .collect()
 }
 
 /// A single baseline serves every host. Of several, each host has its own.
@@ -41,22 +68,9 @@ fn baseline_of<'a>(new: &Digest, all: &'a [Digest]) -> Result<&'a Digest, String
     }
 }
 
-/// A host that has lost GPUs is still the same host, and must not escape the comparison.
+/// A host that has lost GPUs must not escape the comparison.
 fn is_like(old: &Digest, new: &Digest) -> bool {
-    let has_no_new_model = new.gpus.keys().all(|model| old.gpus.contains_key(model));
     old.cpu_model == new.cpu_model
-        && (old.gpus == new.gpus || old.host == new.host && has_no_new_model)
-}
-
-fn reference<'a>(old: &'a Digest, new: &'a Digest) -> Reference<'a> {
-    let figures = old.speeds().map(|(figure, speed)| {
-        (figure.key, Expected { figure, speed, scatter: 0.0, is_required: true })
-    });
-    let added = new.settings.iter().map(|(name, _)| (&**name, None));
-    let earlier = old.settings.iter().map(|(name, value)| (&**name, Some(&**value)));
-    Reference {
-        figures: figures.collect(),
-        settings: added.chain(earlier).collect(),
-        failed_rules: old.failed_rules.iter().map(|finding| &*finding.rule).collect(),
-    }
+        && old.has_models_of(new)
+        && (old.host == new.host || new.gpu_count() <= old.gpu_count())
 }

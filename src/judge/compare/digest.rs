@@ -6,23 +6,37 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::nodes::{self, HostOrder};
 use super::{noise, settings};
-use crate::report::Command;
-use crate::report::{Finding, FindingStatus, Report, Status, Test, Transfer};
+use crate::report::{Change, Command, Finding, Report, Status, Test, Transfer, day_of};
 
 pub(super) type Name = Arc<str>;
 
-/// Keeps one copy of each name, since a fleet's reports repeat them all.
+/// Names with their values.
+pub(super) type Settings = Arc<[(Name, Name)]>;
+
+/// Keeps one copy of each name and of each list of settings, since a fleet's reports repeat them.
 #[derive(Default)]
-pub(crate) struct Names(Mutex<HashSet<Name>>);
+pub(crate) struct Names {
+    names: Mutex<HashSet<Name>>,
+    /// By their hash.
+    settings: Mutex<HashMap<u64, Settings>>,
+}
 
 impl Names {
     pub(super) fn share(&self, text: &str) -> Name {
-        let mut names = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut names = self.names.lock().unwrap_or_else(PoisonError::into_inner);
         names.get(text).cloned().unwrap_or_else(|| {
             let name = Name::from(text);
             names.insert(name.clone());
             name
         })
+    }
+
+    pub(super) fn share_settings(&self, list: &[(String, String)]) -> Settings {
+        let key = hash(list);
+        let shared =
+            || list.iter().map(|(name, value)| (self.share(name), self.share(value))).collect();
+        let mut settings = self.settings.lock().unwrap_or_else(PoisonError::into_inner);
+        settings.entry(key).or_insert_with(shared).clone()
     }
 }
 
@@ -32,12 +46,20 @@ pub(crate) struct Digest {
     /// With the preset's name.
     pub command: String,
     pub(super) host: String,
+    /// In a cluster's report, the rank that checked the host.
+    pub(super) rank: u32,
+    /// Whether it is one node of a cluster's report.
+    pub(super) is_from_cluster: bool,
+    /// Whether it is a rank that never told its host's name.
+    pub(super) is_nameless: bool,
+    /// In RFC 3339.
+    pub(super) started: String,
     pub(super) status: Status,
     pub(super) cpu_model: String,
     /// How many there are of each model.
     pub(super) gpus: BTreeMap<String, usize>,
     pub(super) figures: Vec<Figure>,
-    pub(super) settings: Vec<(Name, Name)>,
+    pub(super) settings: Settings,
     pub(super) failed_rules: Vec<Finding>,
     /// Tells apart the ranks of one host in a cluster's report.
     pub(super) place_on_host: usize,
@@ -54,6 +76,7 @@ pub(super) struct Figure {
     pub key: u64,
     pub test: Name,
     pub spec: Option<Name>,
+    pub is_path: bool,
     pub outcome: Result<Speed, Name>,
 }
 
@@ -65,6 +88,12 @@ pub(super) struct Speed {
     pub noise: Option<f64>,
 }
 
+impl Figure {
+    pub(super) fn is_of(&self, change: &Change) -> bool {
+        *self.test == change.name && self.spec.as_deref() == change.spec.as_deref()
+    }
+}
+
 impl Digest {
     pub(crate) fn of(file: String, report: &Report, names: &Names) -> Self {
         let (mut figures, mut repeats) = (Vec::new(), HashMap::<u64, u32>::new());
@@ -74,30 +103,62 @@ impl Digest {
             let repeat = repeats.entry(work).and_modify(|count| *count += 1).or_default();
             figures.extend(figures_of(test, hash((work, *repeat)), &by_host, names));
         }
-        let settings = settings::of(report);
-        let failed = report.findings.iter().filter(|one| one.status == FindingStatus::Fail);
+        figures.shrink_to_fit();
+        Self { figures, ..Self::without_tests(file, report, names) }
+    }
+
+    /// In a history, the figures of `check` are its paths, which a cluster's report has too.
+    pub(crate) fn for_history(file: String, report: &Report, names: &Names) -> Self {
+        if report.check.is_none() {
+            return Self::of(file, report, names);
+        }
+        let digest = Self::without_tests(file, report, names);
+        Self { figures: digest.paths, paths: Vec::new(), ..digest }
+    }
+
+    fn without_tests(file: String, report: &Report, names: &Names) -> Self {
+        let paths = report.check.as_ref().map_or(&[][..], |check| &check.paths);
         Self {
             nodes: nodes::of(&file, report, names),
-            paths: report
-                .check
-                .iter()
-                .flat_map(|check| nodes::figures(&check.paths, report, names))
-                .collect(),
+            paths: nodes::figures(paths, report, names),
             place_on_host: 0,
             file,
             command: report.full_command(),
             host: report.host.clone(),
+            rank: 0,
+            is_from_cluster: false,
+            is_nameless: false,
+            started: report.started.clone(),
             status: report.status,
             cpu_model: report.system.cpu_model.clone(),
             gpus: report.system.gpu_models(),
-            figures,
-            settings: settings.iter().map(|(k, v)| (names.share(k), names.share(v))).collect(),
-            failed_rules: failed.cloned().collect(),
+            figures: Vec::new(),
+            settings: names.share_settings(&settings::of(report)),
+            failed_rules: report.findings.iter().filter(|one| one.fails()).cloned().collect(),
         }
     }
 
-    pub(crate) fn count_of_nodes(&self) -> usize {
-        self.nodes.len().max(1)
+    /// Its nodes, or itself if it is of one host.
+    pub(crate) fn each_node(&self) -> &[Self] {
+        if self.nodes.is_empty() { std::slice::from_ref(self) } else { &self.nodes }
+    }
+
+    pub(super) fn day(&self) -> String {
+        day_of(&self.started).unwrap_or_default().into()
+    }
+
+    pub(super) fn gpu_count(&self) -> usize {
+        self.gpus.values().copied().fold(0, usize::saturating_add)
+    }
+
+    /// Whether `other` has no model of GPU that this lacks.
+    pub(super) fn has_models_of(&self, other: &Self) -> bool {
+        other.gpus.keys().all(|model| self.gpus.contains_key(model))
+    }
+
+    /// The flags that it was measured with.
+    pub(super) fn options(&self) -> impl Iterator<Item = &(Name, Name)> {
+        self.settings.iter().filter(|(name, _)| name.starts_with("--"))
     }
 
     /// Such as `AMD EPYC 9654, 8 x NVIDIA H100`.
@@ -146,6 +207,7 @@ fn figures_of(test: &Test, key: u64, by_host: &HostOrder, names: &Names) -> Vec<
     let figure = |index: Option<usize>, outcome| Figure {
         key: hash((key, index.map(|index| places[index]))),
         test: name.clone(),
+        is_path: false,
         spec: index.map(|index| names.share(&test.transfers[index].spec)),
         outcome,
     };

@@ -1,8 +1,10 @@
-//! Saved reports, held against a baseline or against each other. `docs/comparing.md` is its manual.
+//! Saved reports, held against a baseline, their past or each other. `docs/comparing.md` is its manual.
 
 mod baseline;
+mod culprits;
 mod digest;
 mod fleet;
+mod history;
 mod nodes;
 pub(super) mod noise;
 mod reference;
@@ -13,18 +15,39 @@ pub(crate) use digest::{Digest, Names};
 use crate::error::{Error, Result};
 use crate::report::{ComparedReport, Comparison, Note, ReferenceKind, Report, Status};
 
-/// Fills in the report of `compare`. Without `baselines`, the digests are a fleet.
+/// What the reports are held against.
+#[derive(Clone, Copy)]
+pub(crate) enum Against<'a> {
+    EachOther,
+    /// With whether the reports stand for a whole fleet, from which a host can be missing.
+    Baselines(&'a [Digest], bool),
+    /// The digests must have been made for that.
+    History,
+}
+
+/// Fills in the report of `compare`.
 pub(crate) fn fill(
     report: &mut Report,
     digests: &[Digest],
-    baselines: Option<&[Digest]>,
+    against: Against,
     tolerance: f64,
 ) -> Result<()> {
-    let [digests, old] = &nodes::by_node([digests, baselines.unwrap_or_default()]);
-    let baselines = baselines.map(|_| &old[..]);
-    let (reference, mut reports) = match baselines {
-        Some(old) => (ReferenceKind::Baseline, baseline::compare(digests, old, tolerance)),
-        None => (ReferenceKind::Fleet, fleet::compare(digests, tolerance)),
+    let (reference, (mut reports, notes)) = match against {
+        Against::History => (ReferenceKind::History, history::compare(digests, tolerance)?),
+        Against::EachOther => {
+            let [digests, _] = &nodes::by_node([digests, &[]]);
+            let (reports, notes) = (fleet::compare(digests, tolerance), notes(digests, &[]));
+            let notes = notes.into_iter().chain(fleet::note_on_faster(&reports)).collect();
+            (ReferenceKind::Fleet, (reports, notes))
+        }
+        Against::Baselines(old, is_whole_fleet) => {
+            let [new, old] = &nodes::by_node([digests, old]);
+            let mut reports = baseline::compare(new, old, tolerance);
+            if is_whole_fleet && reports.iter().any(|one| one.status != Status::Skipped) {
+                reports.extend(baseline::vanished(new, old));
+            }
+            (ReferenceKind::Baseline, (reports, notes(new, old)))
+        }
     };
     report.status = reports.iter().map(|one| one.status).fold(Status::Skipped, Status::worse);
     if report.status == Status::Skipped {
@@ -38,7 +61,8 @@ pub(crate) fn fill(
     reports.sort_by(|a, b| {
         (b.status as u8).cmp(&(a.status as u8)).then(lowest_share(a).total_cmp(&lowest_share(b)))
     });
-    report.notes.extend(notes(digests, baselines.unwrap_or_default()));
+    report.notes.extend(notes);
+    report.culprits = reports.iter().filter_map(culprits::of).collect();
     report.comparison = Some(Comparison { reference, tolerance, reports });
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use regex_lite::{Captures, Regex};
 
 use super::digest::{Digest, Figure, Names, Speed, hash, is_speed};
-use crate::report::{CheckedNode, CheckedPath, FindingStatus, PathKind, PathVerdict, Report, Test};
+use crate::report::{CheckedNode, CheckedPath, PathKind, PathVerdict, Report, Test};
 
 /// A digest for each node of a cluster's `check`.
 pub(super) fn of(file: &str, report: &Report, names: &Names) -> Vec<Digest> {
@@ -14,22 +14,24 @@ pub(super) fn of(file: &str, report: &Report, names: &Names) -> Vec<Digest> {
     let digest = |node: &CheckedNode| {
         // An older report has the hardware of rank 0 alone.
         let is_described = !node.cpu_model.is_empty() || !node.versions.is_empty();
-        let options = report.options.iter().map(|(flag, value)| (format!("--{flag}"), value));
-        let versions = node.versions.iter().map(|(name, version)| (name.clone(), version));
-        let failed = node.findings.iter().filter(|finding| finding.status == FindingStatus::Fail);
+        let options =
+            report.options.iter().map(|(flag, value)| (format!("--{flag}"), value.clone()));
+        let versions = node.versions.iter().map(|(name, version)| (name.clone(), version.clone()));
+        let failed = node.findings.iter().filter(|finding| finding.fails());
         Digest {
             file: file.into(),
             command: report.full_command(),
             host: node.name(),
+            rank: node.rank,
+            is_from_cluster: true,
+            is_nameless: node.host.is_empty(),
+            started: report.started.clone(),
             status: node.status,
             cpu_model: if is_described { &node.cpu_model } else { &report.system.cpu_model }
                 .clone(),
             gpus: if is_described { node.gpus.clone() } else { report.system.gpu_models() },
-            figures: figures(&node.paths, report, names).collect(),
-            settings: versions
-                .chain(options)
-                .map(|(name, value)| (names.share(&name), names.share(value)))
-                .collect(),
+            figures: figures(&node.paths, report, names),
+            settings: names.share_settings(&Vec::from_iter(versions.chain(options))),
             failed_rules: failed.cloned().collect(),
             place_on_host: *ranks_on_host
                 .entry(node.name())
@@ -43,12 +45,8 @@ pub(super) fn of(file: &str, report: &Report, names: &Names) -> Vec<Digest> {
 }
 
 /// The messages are left out, since only some ranks send them.
-pub(super) fn figures<'a>(
-    paths: &'a [CheckedPath],
-    report: &'a Report,
-    names: &'a Names,
-) -> impl Iterator<Item = Figure> + 'a {
-    paths.iter().filter(|path| path.kind != PathKind::Messages).filter_map(|path| {
+pub(super) fn figures(paths: &[CheckedPath], report: &Report, names: &Names) -> Vec<Figure> {
+    let figures = paths.iter().filter(|path| path.kind != PathKind::Messages).filter_map(|path| {
         let outcome = match path.verdict {
             PathVerdict::Corrupt | PathVerdict::Error | PathVerdict::Fail => {
                 Err(names.share(path.cause.as_deref().unwrap_or(path.verdict.name())))
@@ -72,9 +70,12 @@ pub(super) fn figures<'a>(
             key: hash((&path.name, report.options.get("size"))),
             test: names.share(&path.name),
             spec: None,
+            is_path: true,
             outcome,
         })
-    })
+    });
+    // A history holds tens of thousands of these lists.
+    Box::<[_]>::from_iter(figures).into()
 }
 
 /// If either list has a cluster's `check`, both become lists of nodes with a figure for each path.
@@ -83,7 +84,7 @@ pub(super) fn by_node<'a>(lists: [&'a [Digest]; 2]) -> [Cow<'a, [Digest]>; 2] {
     let nodes = |digest: &Digest| match (&digest.nodes[..], &digest.paths[..]) {
         ([], []) => vec![digest.clone()],
         ([], paths) => {
-            vec![Digest { figures: paths.into(), settings: Vec::new(), ..digest.clone() }]
+            vec![Digest { figures: paths.into(), settings: [].into(), ..digest.clone() }]
         }
         (nodes, _) => nodes.into(),
     };

@@ -1,6 +1,7 @@
 //! How much a figure may move by chance. Noise is a standard deviation of the figure's logarithm,
 //! which for small changes is a share of the figure.
 
+use super::reference::Threshold;
 use crate::stats::quantile;
 
 /// A normal distribution's standard deviation over its interquartile range.
@@ -9,6 +10,25 @@ const SIGMA_PER_QUARTILE_RANGE: f64 = 0.7413;
 const MEDIAN_PENALTY: f64 = 1.2533;
 /// Iterations of one run drift together, so more than this many say no more about the next run.
 const INDEPENDENT_SAMPLES: usize = 16;
+/// No noise excuses the loss of half the speed.
+pub(super) const WIDEST_BAR: f64 = std::f64::consts::LN_2;
+/// The standard deviation of the logarithm of the ratio of two runs' noises, at ten samples each.
+const SCATTER_OF_NOISE: f64 = 0.45;
+/// What a reference of one sample is taken to have.
+const ASSUMED_NOISE: f64 = 0.015;
+/// The noise of ten samples whose middle half spreads over a tenth of their median.
+const LEAST_ERRATIC_NOISE: f64 = 0.03;
+
+/// The most noise that a run can have by chance, where `usual` is that of its reference.
+pub(super) fn most_by_chance(usual: Option<f64>, threshold: Threshold) -> f64 {
+    usual.unwrap_or(ASSUMED_NOISE) * (SCATTER_OF_NOISE * threshold.sigmas).exp()
+}
+
+/// Whether a run's samples scatter far more than is usual, and by more than the tolerance.
+pub(super) fn is_erratic(noise: Option<f64>, usual: Option<f64>, threshold: Threshold) -> bool {
+    let least = LEAST_ERRATIC_NOISE.max(threshold.tolerance / 2.0);
+    noise.is_some_and(|noise| noise > most_by_chance(usual, threshold).max(least))
+}
 
 /// The noise of the median of these times, if there are at least two.
 pub(in crate::judge) fn of_median(seconds: &[f64]) -> Option<f64> {

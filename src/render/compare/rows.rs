@@ -5,7 +5,7 @@ use crate::report::load::saved_word;
 use crate::report::{Change, ComparedReport, Report, SettingChange};
 
 /// Scripts count columns, so add new ones at the end.
-const HEADER: [&str; 13] = [
+const HEADER: [&str; 15] = [
     "host",
     "file",
     "baseline",
@@ -19,9 +19,12 @@ const HEADER: [&str; 13] = [
     "share_of_reference",
     "noise",
     "reason",
+    "trend",
+    "day",
 ];
 /// The columns from `kind` on.
-type Difference = [String; 9];
+type Difference = [String; 11];
+const REASON: usize = 8;
 
 pub(in crate::render) fn csv(report: &Report) -> String {
     let reports = report.comparison.iter().flat_map(|comparison| &comparison.reports);
@@ -33,7 +36,7 @@ fn rows(compared: &ComparedReport) -> Vec<Vec<String>> {
         compared.changes.iter().map(change).chain(compared.settings.iter().map(setting)).collect();
     if differences.is_empty() {
         let mut blank = Difference::default();
-        blank[blank.len() - 1] = optional(&compared.reason);
+        blank[REASON] = optional(&compared.reason);
         differences.push(blank);
     }
     let status = compared.status.name().into();
@@ -53,6 +56,8 @@ fn change(change: &Change) -> Difference {
         number(change.share_of_reference),
         number(change.noise),
         optional(&change.reason),
+        change.trend.map(saved_word).unwrap_or_default(),
+        optional(&change.began),
     ]
 }
 
@@ -60,7 +65,19 @@ fn setting(setting: &SettingChange) -> Difference {
     let [value, reference] = [&setting.value, &setting.reference].map(optional);
     let blank = String::new;
     let name = text(&setting.name);
-    ["setting".into(), name, blank(), value, reference, blank(), blank(), blank(), blank()]
+    [
+        "setting".into(),
+        name,
+        blank(),
+        value,
+        reference,
+        blank(),
+        blank(),
+        blank(),
+        blank(),
+        blank(),
+        optional(&setting.day),
+    ]
 }
 
 fn optional(value: &Option<String>) -> String {

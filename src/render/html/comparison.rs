@@ -3,18 +3,22 @@
 use maud::{Markup, html};
 
 use super::parts::{self, badge, more};
+use super::series;
 use crate::render::compare::wording;
-use crate::report::{Change, ComparedReport, Comparison, Status};
+use crate::report::{Change, ComparedReport, Comparison, ReferenceKind, Status};
 
 const SHOWN_REPORTS: usize = 100;
 const SHOWN_ROWS: usize = 60;
+const SHOWN_STEADY_HOSTS: usize = 12;
 
 pub(super) fn section(comparison: &Comparison) -> Markup {
     let (notable, drift) = (wording::notable(comparison), wording::drift(comparison));
-    let mut items =
-        vec![html! { @for group in wording::groups(comparison) { p.aside { (group) } } }];
+    let mut items = vec![html! {
+        @for group in wording::groups(comparison) { p.aside { (group) } }
+        @for cause in wording::shared_causes(comparison) { p { b { (cause) } } }
+    }];
     items.extend(notable.iter().take(SHOWN_REPORTS).map(|one| report(one, comparison)));
-    items.push(more(notable.len(), SHOWN_REPORTS, "report"));
+    items.push(more(notable.len(), SHOWN_REPORTS, wording::subject(comparison)));
     items.push(html! {
         @if !drift.is_empty() {
             h3 { (wording::DRIFT_TITLE) }
@@ -22,11 +26,29 @@ pub(super) fn section(comparison: &Comparison) -> Markup {
             (more(drift.len(), SHOWN_ROWS, "setting"))
         }
     });
+    items.push(steady_hosts(comparison));
     parts::section("comparison", "Comparison", items)
 }
 
+fn steady_hosts(comparison: &Comparison) -> Markup {
+    let is_steady = |one: &&ComparedReport| {
+        one.history.is_some() && one.status == Status::Pass && one.changes.is_empty()
+    };
+    let steady: Vec<_> = comparison.reports.iter().filter(is_steady).collect();
+    html! {
+        @if !steady.is_empty() && comparison.reports.len() > 1 {
+            h3 { "Hosts without a change" }
+            p.aside { "Each shows the figure that fell furthest." }
+            div.figures { @for one in steady.iter().take(SHOWN_STEADY_HOSTS) { (series::charts(one)) } }
+            (more(steady.len(), SHOWN_STEADY_HOSTS, "host"))
+        }
+    }
+}
+
 fn report(compared: &ComparedReport, comparison: &Comparison) -> Markup {
-    let header = wording::change_header(comparison);
+    // The last two columns of the changes, and the last of the settings, are a history's.
+    let dated = usize::from(comparison.reference == ReferenceKind::History);
+    let (header, figures) = (wording::change_header(comparison), 4 + 2 * dated);
     html! {
         h3 { (badge(compared.status.name())) " " (wording::heading(compared, comparison)) }
         @if let Some(reason) = &compared.reason { p { (reason) } }
@@ -36,9 +58,9 @@ fn report(compared: &ComparedReport, comparison: &Comparison) -> Markup {
                     table.list {
                         thead { tr {
                             @for name in &header[..3] { th { (name) } }
-                            @for name in &header[3..] { th.number { (name) } }
+                            @for name in &header[3..3 + figures] { th.number { (name) } }
                         } }
-                        @for change in compared.changes.iter().take(SHOWN_ROWS) { (change_row(change)) }
+                        @for change in compared.changes.iter().take(SHOWN_ROWS) { (change_row(change, figures)) }
                     }
                     (more(compared.changes.len(), SHOWN_ROWS, "change"))
                 }
@@ -46,30 +68,28 @@ fn report(compared: &ComparedReport, comparison: &Comparison) -> Markup {
             @if !compared.settings.is_empty() {
                 div.scroll {
                     table.list {
-                        thead { tr { @for name in wording::setting_header(comparison) { th { (name) } } } }
+                        thead { tr { @for name in &wording::setting_header(comparison)[..3 + dated] { th { (name) } } } }
                         @for setting in compared.settings.iter().take(SHOWN_ROWS) {
-                            tr { @for text in wording::setting_row(setting) { td { (text) } } }
+                            tr { @for text in &wording::setting_row(setting)[..3 + dated] { td { (text) } } }
                         }
                     }
                     (more(compared.settings.len(), SHOWN_ROWS, "setting"))
                 }
-            } @else if compared.reason.is_none() && compared.status != Status::Pass {
-                p.aside { (wording::SAME_SETTINGS) }
             }
+            @if let Some(text) = wording::same_settings(compared) { p.aside { (text) } }
         }
+        @if compared.history.is_some() { div.figures { (series::charts(compared)) } }
     }
 }
 
-fn change_row(change: &Change) -> Markup {
+fn change_row(change: &Change, columns: usize) -> Markup {
     let [kind, name, spec, figures @ ..] = wording::change_row(change);
+    let replaced = if change.reason.is_some() { 4 } else { 0 };
     html! {
         tr {
             td { (badge(&kind)) } td { (name) } td { code { (spec) } }
-            @if let Some(reason) = &change.reason {
-                td colspan="4" { (reason) }
-            } @else {
-                @for text in figures { td.number { (text) } }
-            }
+            @if let Some(reason) = &change.reason { td colspan=(replaced) { (reason) } }
+            @for text in &figures[replaced..columns] { td.number { (text) } }
         }
     }
 }

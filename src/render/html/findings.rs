@@ -12,10 +12,17 @@ use crate::units::{format_seconds, format_size};
 const SHOWN_TESTS: usize = 12;
 const SHOWN_FAULTS: usize = 6;
 
+/// What a page on many hosts is headed with, in place of the host that wrote it.
+pub(super) fn headline(report: &Report) -> Option<String> {
+    match &report.comparison {
+        Some(comparison) => Some(compare::wording::headline(comparison)),
+        None => (!report.nodes().is_empty()).then(|| cluster::headline(report)),
+    }
+}
+
 pub(super) fn verdict(report: &Report) -> Markup {
     let (class, sign) = parts::tone(report.status.name());
-    let subject =
-        if report.nodes().is_empty() { report.host.clone() } else { cluster::headline(report) };
+    let subject = headline(report).unwrap_or_else(|| report.host.clone());
     html! {
         header class=(class) {
             h1 { span.verdict { (sign) " " (report.status.name().to_uppercase()) } " " (subject) }

@@ -16,6 +16,7 @@ mod memories;
 mod parts;
 mod paths;
 mod results;
+mod series;
 mod timeline;
 mod topology;
 
@@ -38,7 +39,7 @@ pub(super) fn render(report: &Report) -> String {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title {
                     (report.status.name().to_uppercase()) ": busmark " (report.full_command())
-                    @if report.nodes().is_empty() { " on " (report.host) } @else { ", " (crate::render::cluster::headline(report)) }
+                    @if let Some(counts) = findings::headline(report) { ", " (counts) } @else { " on " (report.host) }
                 }
                 link rel="icon" href="data:,";
                 style { (PreEscaped(STYLE)) }

@@ -19,7 +19,7 @@ pub(super) fn section(id: &str, title: &str, items: impl IntoIterator<Item = Mar
 pub(super) fn tone(word: &str) -> (&'static str, &'static str) {
     match word {
         "pass" | "faster" => ("good", "✓"),
-        "slow" | "slower" | "odd" | "busy" => ("weak", "▼"),
+        "slow" | "slower" | "erratic" | "odd" | "busy" => ("weak", "▼"),
         "warn" | "marginal" | "interrupted" | "serialized" => ("weak", "!"),
         "fail" | "failed" | "missing" | "error" | "corrupt" => ("bad", "✕"),
         "unknown" => ("plain", "?"),

@@ -3,12 +3,10 @@
 
 mod exposition;
 
-use std::time::UNIX_EPOCH;
-
 use exposition::{Exposition, Gauge, Labels};
 
 use crate::report::load::saved_word;
-use crate::report::{ChangeKind, ComparedReport, Report, Test, Transfer};
+use crate::report::{ChangeKind, ComparedReport, Report, Test, Transfer, seconds_since_epoch};
 
 const INFO: Gauge = ("info", "Always 1, with busmark's version and the verdict as labels.");
 const EXIT_STATUS: Gauge =
@@ -39,9 +37,7 @@ pub(super) fn render(report: &Report) -> String {
     let mut out = Exposition::new(&[("host", &report.host), ("command", &report.full_command())]);
     out.add(INFO, &[("version", &report.version), ("status", report.status.name())], 1.0);
     out.add(EXIT_STATUS, &[], f64::from(report.status.exit_status()));
-    let started = humantime::parse_rfc3339(&report.started).ok();
-    let started = started.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-    out.add(START, &[], started.map(|time| time.as_secs_f64()));
+    out.add(START, &[], seconds_since_epoch(&report.started));
     out.add(DURATION, &[], report.elapsed_seconds);
     report.tests.iter().for_each(|test| add_test(&mut out, test));
     for finding in &report.findings {
@@ -97,7 +93,13 @@ fn add_transfer(out: &mut Exposition, labels: Labels, transfer: &Transfer) {
 fn add_compared(out: &mut Exposition, compared: &ComparedReport) {
     let [host, file] = [("compared_host", &*compared.host), ("file", &compared.file)];
     out.add(COMPARED, &[host, file, ("status", compared.status.name())], 1.0);
-    for kind in [ChangeKind::Failed, ChangeKind::Slower, ChangeKind::Missing, ChangeKind::Faster] {
+    for kind in [
+        ChangeKind::Failed,
+        ChangeKind::Slower,
+        ChangeKind::Missing,
+        ChangeKind::Faster,
+        ChangeKind::Erratic,
+    ] {
         let count = compared.changes.iter().filter(|change| change.kind == kind).count();
         out.add(CHANGES, &[host, file, ("kind", &saved_word(kind))], count as f64);
     }

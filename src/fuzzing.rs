@@ -67,7 +67,7 @@ pub fn report(input: &[u8]) -> bool {
     let names = Names::default();
     let digests = [&report, &report, &other].map(|one| Digest::of(one.host.clone(), one, &names));
     let baselines = [&digests[..1], &digests[1..]].map(|old| Against::Baselines(old, true));
-for against in baselines.into_iter().chain([Against::EachOther, Against::History]) {
+    for against in baselines.into_iter().chain([Against::EachOther, Against::History]) {
         let mut comparison = Report::new(Command::Compare, System::default());
         if accepted(compare::fill(&mut comparison, &digests, against, 0.05)).is_some() {
             render_all(&comparison);

@@ -33,7 +33,9 @@ pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
     if (whole.is_empty() && fraction.is_empty()) || fraction.contains('.') {
         return Err(malformed());
     }
-    let unit = size_suffix(suffix.trim_start_matches(is_space)).ok_or_else(malformed)?;
+    let suffix = suffix.trim_start_matches(is_space);
+    let is_bytes = ["byte", "bytes"].iter().any(|word| suffix.eq_ignore_ascii_case(word));
+    let unit = size_suffix(if is_bytes { "" } else { suffix }).ok_or_else(malformed)?;
 
     // Long multiplication from the last digit is exact however many digits there are.
     let value = |digit: u8| u64::from(digit - b'0');
@@ -92,23 +94,67 @@ impl FromStr for SizeRange {
     }
 }
 
-/// Reads `30` or `0.5` as seconds, or a number with `ns`, `us`, `ms`, `s`, `m` or `h`.
+fn nanos_of_unit(unit: &str) -> Option<f64> {
+    Some(match unit.to_lowercase().as_str() {
+        "ns" | "nsec" | "nanosecond" | "nanoseconds" => 1.0,
+        // The micro sign and the Greek letter look the same.
+        "us" | "\u{b5}s" | "\u{3bc}s" | "usec" | "microsecond" | "microseconds" => 1e3,
+        "ms" | "msec" | "millisecond" | "milliseconds" => 1e6,
+        "s" | "sec" | "secs" | "second" | "seconds" => 1e9,
+        "m" | "min" | "mins" | "minute" | "minutes" => 60e9,
+        "h" | "hr" | "hrs" | "hour" | "hours" => 3600e9,
+        "d" | "day" | "days" => 86_400e9,
+        _ => return None,
+    })
+}
+
+/// Reads `1.2ms` or `1h 30m`. The units must fall, so that a mistyped one is not added silently.
+fn nanos_with_units(mut text: &str) -> Option<f64> {
+    let (mut nanos, mut next_unit) = (0.0, 0.0);
+    while !text.is_empty() {
+        let before_unit = text.trim_end_matches(char::is_alphabetic);
+        let unit = nanos_of_unit(&text[before_unit.len()..]).filter(|&unit| unit > next_unit)?;
+        let before_unit = before_unit.trim_end_matches(is_space);
+        let earlier =
+            before_unit.trim_end_matches(|c: char| c.is_ascii_digit() || ".eE+-".contains(c));
+        // The `e` may be the end of `minute`.
+        let number = before_unit[earlier.len()..].trim_start_matches(['e', 'E']);
+        text = before_unit[..before_unit.len() - number.len()].trim_end_matches(is_space);
+        let is_alone = text.is_empty() && next_unit == 0.0;
+        nanos += unit * number.parse::<f64>().ok().filter(|&number| is_alone || number >= 0.0)?;
+        next_unit = unit;
+    }
+    Some(nanos)
+}
+
+/// Reads Slurm's `minutes:seconds`, `hours:minutes:seconds` and `days-hours:minutes[:seconds]`.
+fn nanos_of_clock(text: &str) -> Option<f64> {
+    let number = |text: &str| text.parse::<u32>().ok().map(f64::from);
+    let (days, clock) =
+        text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));
+    let parts: Vec<_> = clock.split(':').map(number).collect::<Option<_>>()?;
+    let [hours, minutes, seconds] = match (days, &parts[..]) {
+        _ if parts[1..].iter().any(|&part| part >= 60.0) => return None,
+        (_, &[hours, minutes, seconds]) => [hours, minutes, seconds],
+        (Some(_), &[hours, minutes]) => [hours, minutes, 0.0],
+        (None, &[minutes, seconds]) => [0.0, minutes, seconds],
+        _ => return None,
+    };
+    Some(
+        1e9 * (((days.map_or(Some(0.0), number)? * 24.0 + hours) * 60.0 + minutes) * 60.0
+            + seconds),
+    )
+}
+
+/// Reads `30` or `0.5` as seconds, numbers with units such as `1.2ms` or `1h30m`, or `01:00:00`.
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
     let text = text.trim_matches(is_space);
-    let malformed = || format!("{} is not a duration such as 30, 1.2ms or 20m", quoted(text));
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let unit_nanos = match text[number.len()..].to_lowercase().as_str() {
-        "ns" => 1.0,
-        // The micro sign and the Greek letter look the same.
-        "us" | "\u{b5}s" | "\u{3bc}s" => 1e3,
-        "ms" => 1e6,
-        "" | "s" | "sec" => 1e9,
-        "m" | "min" => 60e9,
-        "h" => 3600e9,
-        _ => return Err(malformed()),
-    };
-    let number = number.trim_end_matches(is_space).replace(is_minus, "-");
-    let nanos = (number.parse::<f64>().map_err(|_| malformed())? * unit_nanos).round();
+    let malformed =
+        || format!("{} is not a duration such as 30, 1.2ms, 1h30m or 01:30:00", quoted(text));
+    let plain = text.replace(is_minus, "-");
+    let bare = plain.parse::<f64>().ok().map(|seconds| 1e9 * seconds);
+    let nanos = bare.or_else(|| nanos_of_clock(&plain)).or_else(|| nanos_with_units(&plain));
+    let nanos = nanos.filter(|_| !text.is_empty()).ok_or_else(malformed)?.round();
     if nanos.is_nan() {
         Err(malformed())
     } else if nanos < 1.0 {
@@ -174,6 +220,7 @@ mod tests {
             ("0", 0),
             ("1048576", 1 << 20),
             ("100B", 100),
+            ("4096 bytes", 4096),
             ("4096.0", 4096),
             ("4k", 4096),
             ("64MB", 64 << 20),
@@ -234,8 +281,22 @@ mod tests {
             ("20m", 1_200_000_000_000),
             ("20min", 1_200_000_000_000),
             ("1h", 3_600_000_000_000),
+            ("1e3ms", 1_000_000_000),
+            ("1h30m", 5_400_000_000_000),
+            ("1 minute 5 seconds", 65_000_000_000),
+            ("1minute5s", 65_000_000_000),
+            ("2hours", 7_200_000_000_000),
+            ("1d", 86_400_000_000_000),
+            ("01:00:00", 3_600_000_000_000),
+            ("1:30", 90_000_000_000),
+            ("1-02:00", 93_600_000_000_000),
         ] {
             assert_eq!(parse_duration(text), Ok(Duration::from_nanos(nanos)), "{text}");
+        }
+        for text in
+            ["1h30", "30m1h", "1m1m", "1h-30m", "h", "1:60", "1:2:3:4", ":", "-1:00", "366d"]
+        {
+            assert!(parse_duration(text).is_err(), "{text}");
         }
         for text in ["", "0", "-1", "0.1ns", "NaN", "nan s", "inf", "inf s", "1e400", "9999h", "3x"]
         {

@@ -52,8 +52,18 @@ struct OwnKernel {
     written_bytes: Option<u64>,
 
     /// The time that it takes, such as 1.2ms
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    elapsed: Option<Duration>,
+    #[arg(long, value_name = "TIME", value_parser = parse_elapsed)]
+    elapsed: Option<Elapsed>,
+}
+
+#[derive(Clone, Copy)]
+struct Elapsed {
+    time: Duration,
+    has_unit: bool,
+}
+
+fn parse_elapsed(text: &str) -> Result<Elapsed, String> {
+    Ok(Elapsed { time: parse_duration(text)?, has_unit: text.trim().parse::<f64>().is_err() })
 }
 
 impl OwnKernel {
@@ -62,7 +72,7 @@ impl OwnKernel {
         let (read_bytes, written_bytes) =
             (self.read_bytes.unwrap_or(0), self.written_bytes.unwrap_or(0));
         let (bytes, elapsed_seconds) =
-            (read_bytes.saturating_add(written_bytes), elapsed.as_secs_f64());
+            (read_bytes.saturating_add(written_bytes), elapsed.time.as_secs_f64());
         let rate = crate::stats::gb_per_s(bytes, elapsed_seconds).filter(|_| bytes > 0);
         let no_bytes =
             || Error::input("--elapsed needs --read-bytes or --written-bytes above zero");
@@ -85,6 +95,7 @@ impl Arguments {
             has_given_size: self.size.is_some(),
             has_own_pattern: measure.pattern.is_some(),
             rating: self.kernel.rating()?,
+            lacks_time_unit: self.kernel.elapsed.is_some_and(|elapsed| !elapsed.has_unit),
         };
         let defaults =
             Settings { length: Length::Iterations(7), warmups: 2, ..Settings::default() };

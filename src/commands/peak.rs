@@ -6,7 +6,7 @@ use crate::plan::peak::{self, OPERATIONS, Scope};
 use crate::plan::presets::Plan;
 use crate::plan::{Location, MemoryKind, RankPlan};
 use crate::report::peak::memory_table;
-use crate::report::{Command, Limit, Rating, Report};
+use crate::report::{Command, Limit, Note, Rating, Report};
 use crate::session::{Context, Reports, Session, Workload};
 use crate::system::System;
 use crate::units::SizeRange;
@@ -18,6 +18,8 @@ pub(crate) struct Peak {
     pub has_own_pattern: bool,
     /// The user's own kernel.
     pub rating: Option<Rating>,
+    /// Whether its time was given as a bare number.
+    pub lacks_time_unit: bool,
 }
 
 impl Peak {
@@ -48,6 +50,13 @@ impl Workload for Peak {
         if let Some(rating) = &self.rating {
             for report in reports.iter_mut() {
                 rate(report, self.rated_memory(&report.system), rating.clone());
+                let time = rating.elapsed_seconds;
+                let text = format!(
+                    "--elapsed {time} has no unit, and was read as seconds; for milliseconds, write {time}ms"
+                );
+                report
+                    .notes
+                    .extend(self.lacks_time_unit.then(|| Note::new("assumed-seconds", text)));
             }
         }
         Ok(reports)

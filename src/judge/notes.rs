@@ -6,8 +6,6 @@ use crate::system::System;
 
 /// Samples are noisy when their middle half spreads over more than this share of the median.
 const NOISY_SPREAD: f64 = 0.10;
-/// Clocks are not exact, so a rate may pass its limit by this factor before it is doubted.
-const LIMIT_TOLERANCE: f64 = 1.01;
 
 type Rule = fn(&Transfer, &System) -> Option<String>;
 
@@ -54,7 +52,7 @@ fn noisy(transfer: &Transfer, _: &System) -> Option<String> {
 
 fn over_limit(transfer: &Transfer, _: &System) -> Option<String> {
     let limit = transfer.limit.as_ref()?;
-    (transfer.gb_per_s? > limit.gb_per_s * LIMIT_TOLERANCE).then(|| {
+    limit.is_exceeded_by(transfer.gb_per_s?).then(|| {
         format!(
             "the rate is above the limit of {:.1} GB/s ({}), so a cache served part of it; raise \
              --size",

@@ -128,6 +128,9 @@ impl Ranks {
         for (rank, member) in known.into_iter().filter(|(rank, _)| (*rank as usize) < size) {
             members[rank as usize] = member;
         }
+        if let Network::Tcp(star) = &self.world.network {
+            star.hosts.get_or_init(|| members.iter().map(|member| member.host.clone()).collect());
+        }
         let (rank, world_ranks) = (self.rank(), self.group.world_ranks.clone());
         Ok(Self { group: Rc::new(Group { rank, world_ranks, members }), ..self })
     }

@@ -12,7 +12,7 @@ pub(super) fn lines(report: &Report) -> Vec<String> {
     let tables = report.tests.chunk_by(|a, b| series(a) == series(b)).map(table);
     let remarks = report.tests.iter().flat_map(|test| {
         let notes = test.notes.iter().flat_map(|note| words::note(2, note));
-        let lines: Vec<_> = words::trouble(test).into_iter().chain(notes).collect();
+        let lines: Vec<_> = words::trouble_in(report, test).into_iter().chain(notes).collect();
         (!lines.is_empty()).then(|| format!("{}:", test.name)).into_iter().chain(lines)
     });
     let legend = "algbw is the size over the time of one call. busbw is what a ring would load its links with.";

@@ -27,7 +27,7 @@ pub(super) fn lines(report: &Report) -> Vec<String> {
     table.push("  GB/s counts reads plus writes.".into());
     let remarks = report.tests.iter().flat_map(|test| {
         let details = remarks(test).into_iter().flat_map(|text| words::paragraph(2, &text));
-        let lines: Vec<_> = words::trouble(test).into_iter().chain(details).collect();
+        let lines: Vec<_> = words::trouble_in(report, test).into_iter().chain(details).collect();
         (!lines.is_empty()).then(|| format!("{}:", test.name)).into_iter().chain(lines)
     });
     let mut blocks = vec![

@@ -89,7 +89,9 @@ impl View<'_> {
             });
         }
         let (about, conclusion) = match (memory_of, link_of) {
-            (Some(gpu), _) => (about_memory(gpu), self.explain_copy(top)),
+            (Some(gpu), _) => {
+                (about_memory(gpu), self.explain_copy(top).or_else(|| self.explain_no_kernels(gpu)))
+            }
             (_, Some(gpu)) => (about_link(gpu), self.explain_pinning()),
             _ if is_memory => (self.about_node(report), None),
             _ => ("all compute units together".into(), None),
@@ -101,7 +103,7 @@ impl View<'_> {
         lines.extend(words::ranks::of_tests(report, labelled));
         let mut codes_shown = SHOWN_IN_CELLS.to_vec();
         for (_, test) in self.table.tests(report) {
-            lines.extend(words::trouble(test));
+            lines.extend(words::trouble_in(report, test));
             for note in &test.notes {
                 if !codes_shown.contains(&note.code.as_str()) {
                     codes_shown.push(&note.code);
@@ -137,6 +139,16 @@ impl View<'_> {
             share("write")?,
             share("copy")?,
         ))
+    }
+
+    fn explain_no_kernels(&self, gpu: &Gpu) -> Option<String> {
+        (!gpu.runs_kernels && !self.table.columns.iter().any(|column| column == "copy")).then(|| {
+            format!(
+                "Read, write, copy and add are not measured, because busmark has no kernels for {}. \
+                 Only the driver's copy and fill run on this GPU.",
+                gpu.architecture
+            )
+        })
     }
 
     fn explain_pinning(&self) -> Option<String> {

@@ -1,16 +1,28 @@
 //! The table with a row for each transfer.
 
 use super::grid::Grid;
-use super::words;
+use super::{sweep, words};
 use crate::report::{Report, Status, Test, Transfer};
 use crate::units::{format_seconds, format_size};
 
+pub(super) const HEADER: [&str; 12] = [
+    "transfer", "size", "workers", "GB/s", "Gb/s", "traffic", "of limit", "median", "p99", "max",
+    "start", "end",
+];
+
 pub(super) fn lines(report: &Report) -> Vec<String> {
-    let mut lines: Vec<_> = report.tests.iter().flat_map(|test| of_test(report, test)).collect();
+    let mut lines = Vec::new();
+    for tests in sweep::groups(report) {
+        lines.extend(match &tests[..] {
+            [test] => of_test(report, test),
+            tests => sweep::lines(report, tests),
+        });
+    }
     if report.tests.iter().any(|test| test.iterations > 0) {
-        let legend = "GB/s is 10^9 bytes of payload a second, each byte once; traffic counts every \
-                      read and write.";
-        lines.push(legend.into());
+        let has_traffic =
+            report.tests.iter().flat_map(|test| &test.transfers).any(|one| traffic(one).is_some());
+        let traffic = if has_traffic { "; traffic counts every read and write" } else { "" };
+        lines.push(format!("GB/s is 10^9 bytes of payload a second, each byte once{traffic}."));
     }
     lines.extend(words::ending(report));
     lines
@@ -25,52 +37,51 @@ fn of_test(report: &Report, test: &Test) -> Vec<String> {
             format!("{}: {}, {}", test.name, status.name(), words::count(n, "iteration"))
         }
     });
-    let header = [
-        "transfer", "size", "workers", "GB/s", "Gb/s", "traffic", "of limit", "median", "p99",
-        "start", "end",
-    ];
-    let mut grid = Grid::new(1, header);
+    let mut grid = Grid::new(1, HEADER);
     let several = test.transfers.len() > 1;
-    test.transfers.iter().for_each(|transfer| grid.row(row(transfer, several)));
+    test.transfers.iter().for_each(|transfer| grid.row(row(report, transfer, several)));
     if several && test.iterations > 0 {
         let (rate, span) = (words::rate(test.aggregate_gb_per_s), time(test.span_seconds));
         grid.row(["total, by the wall clock", "", "", &rate, "", "", "", &span]);
     }
     lines.extend(grid.lines());
     lines.extend(words::ranks::of_test(report, test));
-    lines.extend(words::trouble(test));
+    lines.extend(words::trouble_in(report, test));
     lines.extend(test.notes.iter().flat_map(|note| words::note(2, note)));
     lines.push(String::new());
     lines
 }
 
-fn crosses_a_network(transfer: &Transfer) -> bool {
-    let executor = transfer.spec.split("->").nth(1).unwrap_or_default();
-    executor.trim_start_matches(|c: char| c == 'R' || c.is_ascii_digit()).starts_with(['I', 'N'])
+/// Across a link, the sum of what is read and written is no load on anything.
+fn traffic(transfer: &Transfer) -> Option<f64> {
+    transfer.traffic_gb_per_s.filter(|_| words::is_within_a_memory(&transfer.spec))
 }
 
-fn time(seconds: Option<f64>) -> String {
+pub(super) fn time(seconds: Option<f64>) -> String {
     seconds.map(format_seconds).unwrap_or_default()
 }
 
-fn row(transfer: &Transfer, several: bool) -> [String; 11] {
+pub(super) fn row(report: &Report, transfer: &Transfer, several: bool) -> [String; 12] {
     let rate = match transfer.gb_per_s {
         None if transfer.corrupt_iterations > 0 => "corrupt".into(),
         None => String::new(),
         rate => words::rate(rate),
     };
-    let bit_rate = transfer.gb_per_s.filter(|_| crosses_a_network(transfer));
+    let bit_rate =
+        transfer.gb_per_s.filter(|_| words::executor(&transfer.spec).starts_with(['I', 'N']));
+    let [p99, max] = words::p99_or_max(transfer).map(time);
     let times = transfer.percentiles.filter(|_| transfer.corrupt_iterations == 0);
     [
-        transfer.spec.clone(),
+        words::ranks::spec(report, &transfer.spec),
         if transfer.bytes == 0 { "one lap".into() } else { format_size(transfer.bytes) },
         transfer.workers.map(|workers| workers.to_string()).unwrap_or_default(),
         rate,
         bit_rate.map(|rate| words::rate(Some(8.0 * rate))).unwrap_or_default(),
-        transfer.traffic_gb_per_s.map(|rate| words::rate(Some(rate))).unwrap_or_default(),
+        traffic(transfer).map(|rate| words::rate(Some(rate))).unwrap_or_default(),
         words::share_of_limit(transfer),
         time(times.map(|times| times.p50)),
-        time(times.map(|times| times.p99)),
+        p99,
+        max,
         time(transfer.start_seconds.filter(|_| several)),
         time(transfer.end_seconds.filter(|_| several)),
     ]

@@ -2,10 +2,17 @@
 
 pub(super) mod ranks;
 
-use crate::report::{Fault, Note, Report, Status, Test, Transfer};
+use std::sync::LazyLock;
+
+use itertools::Itertools;
+use regex_lite::Regex;
+
+use crate::report::{Fault, FaultKind, Note, Report, Status, Test, Transfer};
 use crate::units::{approximate_size, format_size};
 
 const WIDTH: usize = 100;
+/// Of fewer samples, the 99th percentile is only the longest one under another name.
+pub(super) const LEAST_FOR_P99: u64 = 100;
 
 /// Three or four significant digits, or a dash.
 pub(super) fn rate(gb_per_s: Option<f64>) -> String {
@@ -21,6 +28,15 @@ pub(super) fn rate(gb_per_s: Option<f64>) -> String {
 pub(super) fn share_of_limit(transfer: &Transfer) -> String {
     let share = || Some(100.0 * transfer.gb_per_s? / transfer.limit.as_ref()?.gb_per_s);
     share().map(|share| format!("{share:.1}%")).unwrap_or_default()
+}
+
+/// For the last column of a table, which is empty where all is well.
+pub(super) fn result(status: Status) -> String {
+    match status {
+        Status::Pass => String::new(),
+        Status::Skipped => "skipped".into(),
+        status => status.name().to_uppercase(),
+    }
 }
 
 /// `1 test`, `2 tests`.
@@ -45,32 +61,135 @@ pub(super) fn note(indent: usize, note: &Note) -> Vec<String> {
     paragraph(indent, &format!("note ({}): {}", note.code, note.text))
 }
 
+/// The first note of each kind, and how many more there are. `name` tells the tests apart.
+pub(super) fn first_notes(tests: &[&Test], name: impl Fn(&Test) -> String) -> Vec<String> {
+    let all = || tests.iter().flat_map(|&test| test.notes.iter().map(move |note| (test, note)));
+    let text = |(test, first): (&Test, &Note)| {
+        let place = if tests.len() > 1 { format!("{}: ", name(test)) } else { String::new() };
+        let more = match all().filter(|(_, other)| other.code == first.code).count() - 1 {
+            0 => String::new(),
+            more => format!(" (and {more} more like it)"),
+        };
+        note(2, &Note::new(&first.code, format!("{place}{}{more}", first.text)))
+    };
+    all().unique_by(|(_, note)| &note.code).flat_map(text).collect()
+}
+
 pub(crate) fn fault(fault: &Fault) -> String {
+    format!("{}: {}", fault_place(fault), fault.text)
+}
+
+/// Such as `bits: iteration 2, 1 B at offset 64 of G1`.
+pub(super) fn fault_place(fault: &Fault) -> String {
     let round = if fault.warmup { "warm-up" } else { "iteration" };
     let buffer = fault.location.as_ref().map(|place| format!(" of {place}")).unwrap_or_default();
     let (kind, length) = (fault.kind.name(), format_size(fault.length));
-    let Fault { iteration, offset, text, .. } = fault;
-    format!("{kind}: {round} {iteration}, {length} at offset {offset}{buffer}: {text}")
+    format!("{kind}: {round} {}, {length} at offset {}{buffer}", fault.iteration, fault.offset)
 }
 
 /// A test's damage, and why it did not finish.
 pub(crate) fn trouble(test: &Test) -> Vec<String> {
+    trouble_in(&Report::default(), test)
+}
+
+/// The same, with what its report knows of the hosts and the warm-ups.
+pub(super) fn trouble_in(report: &Report, test: &Test) -> Vec<String> {
     let mut lines = Vec::new();
     for transfer in test.transfers.iter().filter(|transfer| transfer.corrupt_iterations > 0) {
-        let times = count(transfer.corrupt_iterations, "iteration");
-        lines.push(format!("  CORRUPT {} in {times}:", transfer.spec));
-        lines.extend(transfer.faults.iter().flat_map(|one| paragraph(4, &fault(one))));
+        let (spec, times) =
+            (ranks::spec(report, &transfer.spec), damaged_rounds(report, test, transfer));
+        lines.push(format!("  CORRUPT {spec} in {times}:"));
+        let faults = transfer.faults.iter().map(|one| ranks::with_hosts(report, &fault(one)));
+        lines.extend(faults.flat_map(|text| paragraph(4, &text)));
     }
-    if let Some(reason) = &test.reason {
-        lines.extend(paragraph(2, &format!("{}: {reason}", test.status.name())));
-    }
+    lines.extend(reason(report, test));
     lines
+}
+
+/// Why a test did not finish, or was too slow.
+pub(super) fn reason(report: &Report, test: &Test) -> Vec<String> {
+    let text =
+        |reason: &String| format!("{}: {}", test.status.name(), ranks::with_hosts(report, reason));
+    test.reason.iter().flat_map(|reason| paragraph(2, &text(reason))).collect()
+}
+
+/// Such as `10 iterations and 3 warm-ups`. Only the first few faults are kept, so that the warm-ups
+/// among them cannot always be counted.
+fn damaged_rounds(report: &Report, test: &Test, transfer: &Transfer) -> String {
+    let (all, faults) = (transfer.corrupt_iterations, &transfer.faults);
+    let seen =
+        faults.iter().filter(|one| one.warmup).map(|one| one.iteration).unique().count() as u64;
+    let planned = report.options.get("warmups").and_then(|count| count.parse::<u64>().ok());
+    let warmups = match planned {
+        _ if seen == 0 || seen == all || faults.iter().any(|one| !one.warmup) => seen,
+        Some(planned) if planned == seen || all.checked_sub(planned) == Some(test.iterations) => {
+            planned
+        }
+        _ => return format!("{}, warm-ups included", count(all, "iteration")),
+    };
+    match (all.saturating_sub(warmups), warmups) {
+        (timed, 0) => count(timed, "iteration"),
+        (0, _) => count(warmups, "warm-up"),
+        (timed, _) => format!("{} and {}", count(timed, "iteration"), count(warmups, "warm-up")),
+    }
+}
+
+/// What to look at if a GPU or a NIC moved data that never arrived.
+pub(super) fn routing_advice(report: &Report) -> Option<&'static str> {
+    let of_transfers = report.tests.iter().filter(|test| {
+        test.messages.is_none() && test.collective.is_none() && test.coverage.is_none()
+    });
+    let is_lost = |one: &Transfer| {
+        let is_by_cpu = executor(&one.spec).starts_with(['C', 'F']);
+        !is_by_cpu
+            && !is_within_a_memory(&one.spec)
+            && one.faults.iter().any(|it| it.kind == FaultKind::Missing)
+    };
+    of_transfers.flat_map(|test| &test.transfers).any(is_lost).then_some(
+        "data that never arrives is most often dropped by the IOMMU, or sent astray by ACS on a PCIe \
+         switch; `sudo busmark doctor` checks both.",
+    )
+}
+
+/// A transfer's executor without its rank, such as `G0:8`.
+pub(super) fn executor(spec: &str) -> &str {
+    let executor = spec.split("->").nth(1).unwrap_or_default();
+    executor.trim_start_matches(|c: char| c == 'R' || c.is_ascii_digit())
+}
+
+/// Whether a transfer touches one device alone, so that its traffic is the load on that memory.
+pub(super) fn is_within_a_memory(spec: &str) -> bool {
+    static DEVICE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(R\d+)?([A-QS-Z])(\d+)").expect("the pattern is valid"));
+    let devices = DEVICE.captures_iter(spec).map(|found| {
+        let [letter, index] = [2, 3].map(|at| found.get(at).map_or("", |it| it.as_str()));
+        let kind = match letter {
+            "C" | "H" => "node",
+            "G" | "D" | "T" | "B" => "GPU",
+            other => other,
+        };
+        (found.get(1).map(|rank| rank.as_str()), kind, index)
+    });
+    devices.dedup().count() == 1 && !executor(spec).starts_with('N')
+}
+
+/// The 99th percentile of its times if it has the samples for one, and otherwise the longest.
+pub(super) fn p99_or_max(transfer: &Transfer) -> [Option<f64>; 2] {
+    let times = transfer.percentiles.filter(|_| transfer.corrupt_iterations == 0);
+    match transfer.seconds.len() as u64 {
+        0 | 1 => [None, None],
+        LEAST_FOR_P99.. => [times.map(|times| times.p99), None],
+        _ => [None, times.map(|times| times.max)],
+    }
 }
 
 /// The report's own notes, and one line on how it all went.
 pub(super) fn ending(report: &Report) -> Vec<String> {
     let mut lines: Vec<_> = report.notes.iter().flat_map(|one| note(0, one)).collect();
     lines.extend(ranks::statuses(report));
+    lines.extend(
+        routing_advice(report).iter().flat_map(|text| paragraph(0, &format!("Next: {text}"))),
+    );
     let with = |status| report.tests.iter().filter(|test| test.status == status).count() as u64;
     let others =
         [Status::Corrupt, Status::Error, Status::Slow, Status::Interrupted, Status::Skipped];

@@ -17,6 +17,11 @@ pub struct Limit {
 }
 
 impl Limit {
+    /// Clocks are not exact, so a rate may pass its limit by 1% before it is doubted.
+    pub(crate) fn is_exceeded_by(&self, gb_per_s: f64) -> bool {
+        gb_per_s > 1.01 * self.gb_per_s
+    }
+
     /// Reads plus writes, from the memory's clock and the width of its bus.
     pub(crate) fn of_memory(gpu: &Gpu) -> Option<Self> {
         // AMD reports half of HBM3's clock, and a fraction of GDDR's that differs by generation.

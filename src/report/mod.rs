@@ -212,6 +212,7 @@ impl Note {
     pub(crate) const CACHE_RESIDENT: &str = "cache-resident";
     pub(crate) const STORAGE_ROUTE: &str = "storage-route";
     pub(crate) const NOISY: &str = "noisy";
+    pub(crate) const NO_EFFECT: &str = "no-effect";
     pub(crate) const OVER_LIMIT: &str = "over-limit";
     pub(crate) const UNVERIFIED: &str = "unverified";
     pub(crate) const OVERSUBSCRIBED: &str = "oversubscribed";

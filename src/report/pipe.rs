@@ -60,6 +60,23 @@ pub struct TransportSummary {
     /// What went wrong with the data, if anything did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub corruption: Option<Corruption>,
+    /// After missing or stale MPI messages: whether a registration cache is to blame.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reuse_trial: Option<ReuseTrial>,
+}
+
+/// The smallest damaged size, sent twice more. A registration cache is stale if it is damaged only
+/// when remapped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ReuseTrial {
+    /// That size.
+    pub bytes: u64,
+    /// Whether it was damaged in new buffers that were never freed.
+    pub corrupt_when_reused: bool,
+    /// Whether it was damaged again in the buffers that are remapped between iterations.
+    pub corrupt_when_remapped: bool,
 }
 
 /// The one-way time of the smallest message.

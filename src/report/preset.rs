@@ -5,6 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Status, Test};
 
+/// Settings whose rates differ by less than this share change places from run to run.
+const TIE: f64 = 0.02;
+/// A rank with less than this share of the other ranks' mean speed is singled out.
+const LAGGING: f64 = 0.85;
+
 /// For `preset`: which one ran, and what it came to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -42,6 +47,24 @@ pub struct Table {
 }
 
 impl Table {
+    /// Whether a setting is the best, or as good as makes no difference.
+    pub(crate) fn is_among_best(&self, cell: &Cell) -> bool {
+        let best = self.best.as_ref().map(|best| best.gb_per_s);
+        cell.gb_per_s.zip(best).is_some_and(|(rate, best)| rate >= (1.0 - TIE) * best)
+    }
+
+    /// What to say in place of a best setting, if all that ran are as good.
+    pub(crate) fn tie(&self) -> Option<String> {
+        let run = || self.cells.iter().filter(|cell| cell.omitted.is_none());
+        (run().count() > 1 && run().all(|cell| self.is_among_best(cell))).then(|| {
+            format!(
+                "No setting matters: all {} are within {:.0}% of the fastest",
+                run().count(),
+                100.0 * TIE
+            )
+        })
+    }
+
     /// Such as `GPU 0 to GPU 3`.
     pub(crate) fn name_of(&self, cell: &Cell) -> String {
         let row = self.rows.get(cell.row).map_or("", String::as_str);
@@ -139,6 +162,20 @@ impl Cell {
             let rate = transfer.map_or(test.aggregate_gb_per_s, |transfer| transfer.gb_per_s);
             self.gb_per_s = rate.filter(|_| self.latency_seconds.is_none());
         }
+    }
+
+    /// The figure and the number of its worst rank, if the mean would hide that this one lags.
+    pub(crate) fn lagging_rank(&self) -> Option<(f64, u32)> {
+        let spread = self.spread.filter(|spread| spread.count > 1)?;
+        let of_others =
+            |own: f64| (spread.mean * spread.count as f64 - own) / (spread.count - 1) as f64;
+        let (worst, share) = match self.latency_seconds {
+            Some(_) => {
+                ((spread.highest, spread.highest_rank), of_others(spread.highest) / spread.highest)
+            }
+            None => ((spread.lowest, spread.lowest_rank), spread.lowest / of_others(spread.lowest)),
+        };
+        (share < LAGGING).then_some(worst)
     }
 
     /// Its rate, or the reciprocal of its latency, so that more is always better.

@@ -36,6 +36,20 @@ fn a_link_that_dropped_or_narrowed_after_boot_fails() {
 }
 
 #[test]
+fn topo_shows_what_each_link_has_carried() {
+    let mut table = metrics(16, &[1, 1]);
+    // The KiB that the second link has read and written.
+    table[144..152].copy_from_slice(&3_u64.to_le_bytes());
+    table[208..216].copy_from_slice(&2048_u64.to_le_bytes());
+    let host = with_metrics([table, metrics(16, &[1, 1]), metrics(16, &[1, 1])]);
+    harness::assert_holds(
+        &host.run("topo").stdout,
+        "  1     read     3.0 KiB\n  1     written  2.0 MiB\n",
+    );
+    harness::assert_holds(&host.run("topo --format csv").stdout, "G0:1,,written_bytes,2097152\n");
+}
+
+#[test]
 fn a_peer_without_a_rate_has_no_direct_link() {
     let host = Host::amd();
     for (node, peer) in [(0, 2), (2, 0)] {

@@ -81,6 +81,38 @@ fn the_script_holds_each_fix_and_its_undoing() {
 }
 
 #[test]
+fn the_script_makes_its_fixes_again_at_every_boot() {
+    let host = Host::nvidia();
+    host.write("sys/module/pcie_aspm/parameters/policy", "[powersave]").register(
+        GPUS[0],
+        LINK_CONTROL,
+        2,
+    );
+    host.write("etc/systemd/system/other.service", "");
+    // Its paths are made relative, and its programs replaced, so that nothing of this machine is set.
+    let script = host
+        .run("doctor --script")
+        .exits(0)
+        .stdout
+        .replace("/etc/", "etc/")
+        .replace("/sys/", "sys/");
+    let script = format!("uname() {{ echo node17; }}\nsystemctl() {{ echo \"$@\"; }}\n{script}");
+    let shell = |words: &[&str]| {
+        run(Command::new("sh").args(words).current_dir(host.path())).exits(0).stdout
+    };
+    let file = |name: &str| fs::read_to_string(host.path().join(name)).ok();
+    assert_eq!(shell(&["-c", &script, "fix", "apply"]), "enable busmark-aspm.service\n");
+    let unit = file("etc/systemd/system/busmark-aspm.service").unwrap();
+    let at_boot = unit.lines().find_map(|line| line.strip_prefix("ExecStart=/bin/sh ")).unwrap();
+
+    host.write("sys/module/pcie_aspm/parameters/policy", "[powersave]");
+    shell(&[at_boot]);
+    assert_eq!(file("sys/module/pcie_aspm/parameters/policy").unwrap(), "performance\n");
+    assert_eq!(shell(&["-c", &script, "fix", "undo"]), "disable busmark-aspm.service\n");
+    assert_eq!([file(at_boot), file("etc/systemd/system/busmark-aspm.service")], [None, None]);
+}
+
+#[test]
 fn text_from_the_host_stays_text_in_the_script() {
     let (host, trick) = (Host::nvidia(), "'$(touch x)`touch x`; touch x #");
     host.write("proc/sys/kernel/hostname", format!("{trick}\ntouch x"))
@@ -92,7 +124,10 @@ fn text_from_the_host_stays_text_in_the_script() {
         |script: &str| run(Command::new("sh").args(["-c", script]).current_dir(host.path()));
     // With the real steps replaced, so that nothing of this machine is set.
     let steps = script.split_once("# A step that fails").unwrap().0;
-    let shown = shell(&format!("{steps}step() {{ printf '%s\\n' \"$3\"; }}\napply; undo")).exits(0);
+    let shown = shell(&format!(
+        "{steps}step() {{ [ $1 != write_file ] || printf '%s\\n' \"$3\"; }}\napply; undo"
+    ))
+    .exits(0);
     assert_eq!(shown.stdout, format!("performance\n{trick}\n"));
     shell(&script.replace("\"$@\" ||", "true ||")).is_refused_with("written for the host");
     assert!(!host.path().join("x").exists());

@@ -38,6 +38,7 @@ pub fn all() -> Vec<Trial> {
     let mut all = crate::trials![Mpi::Open.is_installed();
         a_stale_registration_cache_is_caught_by_default,
         a_stale_registration_cache_is_missed_with_reused_buffers,
+        a_fault_that_does_not_recur_is_not_blamed_on_the_cache,
         the_watchdog_reports_a_message_that_never_comes,
         a_preposted_receive_tells_a_lost_message_from_a_frozen_rank,
         rank_1_reports_when_rank_0_freezes,
@@ -94,7 +95,8 @@ fn a_stale_registration_cache_is_caught_by_default() {
         "MPI library: Open MPI",
         "OMPI_MCA_btl=self,vader",
         "OMPI_MCA_btl=self,tcp",
-        "--buffers reuse",
+        "a stale registration cache: messages of 393213 B are intact",
+        "carried by: pml ob1 over btl vader",
     ];
     for part in parts {
         harness::assert_holds(&table, part);
@@ -111,6 +113,13 @@ fn a_stale_registration_cache_is_caught_by_default() {
 fn a_stale_registration_cache_is_missed_with_reused_buffers() {
     with_fault(Mpi::Open, "stale-cache", &format!("{AROUND_THE_THRESHOLD} --buffers reuse"))
         .exits(0);
+}
+
+fn a_fault_that_does_not_recur_is_not_blamed_on_the_cache() {
+    let report = with_fault(Mpi::Open, "lose:0:53", MANY).exits(3).json();
+    let trial =
+        json!({ "bytes": 4096, "corrupt_when_reused": false, "corrupt_when_remapped": false });
+    assert_eq!(report["pipe"]["transports"][0]["reuse_trial"], trial);
 }
 
 fn read(file: &tempfile::NamedTempFile) -> Value {

@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 use crate::rig::{Rig, Vendor};
 use crate::samples::save;
 
-const QUIET: f64 = 0.002;
+pub const QUIET: f64 = 0.002;
 
 /// Its ten samples lie evenly within `spread` of their median.
-fn test(spec: &str, gb_per_s: f64, spread: f64) -> Value {
+pub fn test(spec: &str, gb_per_s: f64, spread: f64) -> Value {
     let seconds: Vec<_> =
         (0..10).map(|n| (1.0 + spread * (f64::from(n) / 4.5 - 1.0)) / gb_per_s).collect();
     let transfer =
@@ -17,7 +17,7 @@ fn test(spec: &str, gb_per_s: f64, spread: f64) -> Value {
     json!({ "name": "test 1", "status": "pass", "transfers": [transfer] })
 }
 
-fn node(host: &str, gb_per_s: f64, spread: f64) -> Value {
+pub fn node(host: &str, gb_per_s: f64, spread: f64) -> Value {
     json!({
         "schema": 1, "status": "pass", "host": host, "command": "run", "version": "0.1.0",
         "system": {
@@ -29,7 +29,7 @@ fn node(host: &str, gb_per_s: f64, spread: f64) -> Value {
     })
 }
 
-fn compare(arguments: &str, files: impl IntoIterator<Item = (String, Value)>) -> Finished {
+pub fn compare(arguments: &str, files: impl IntoIterator<Item = (String, Value)>) -> Finished {
     let folder = tempfile::tempdir().unwrap();
     files.into_iter().for_each(|(name, report)| save(folder.path(), &name, &report));
     run(busmark(&format!("compare {arguments}")).current_dir(&folder))
@@ -46,7 +46,7 @@ fn fleet(nodes: impl IntoIterator<Item = Value>) -> Finished {
 }
 
 /// Each change, such as `n3 slower`.
-fn changes(finished: &Finished) -> Vec<String> {
+pub fn changes(finished: &Finished) -> Vec<String> {
     let mut found = Vec::new();
     for compared in finished.json()["comparison"]["reports"].as_array().unwrap() {
         let text =
@@ -119,8 +119,10 @@ fn damage_a_lost_gpu_and_a_newly_failed_rule_are_regressions() {
     corrupt["tests"][0]["transfers"][0]["corrupt_iterations"] = json!(1);
     (lost["system"]["gpus"], lost["tests"]) = (json!([]), json!([test("C0->D0->G0", 50.0, QUIET)]));
     ruled["findings"] = json!([{ "rule": "pcie-width", "status": "fail" }]);
-    for (new, change) in [(corrupt, "a failed"), (lost, "a missing"), (ruled.clone(), "a failed")] {
-        assert_eq!(changes(&against(old(), new, "--format json").exits(1)), [change]);
+    let cases =
+        [(corrupt, &["a failed"][..]), (lost, &["a missing"; 2]), (ruled.clone(), &["a failed"])];
+    for (new, expected) in cases {
+        assert_eq!(changes(&against(old(), new, "--format json").exits(1)), expected);
     }
     against(ruled.clone(), ruled, "").exits(0);
 }
@@ -209,7 +211,7 @@ fn a_link_that_became_slow_is_named_in_measured_reports() {
 }
 
 /// The report of `check` on these hosts, in the order of their ranks, each with the rate of one path.
-fn cluster(hosts: &[(&str, f64)]) -> Value {
+pub fn cluster(hosts: &[(&str, f64)]) -> Value {
     let ranked = || hosts.iter().enumerate();
     let node = |(rank, (host, gb_per_s)): (usize, &(&str, f64))| {
         let path = json!({ "name": "host to G0", "kind": "host-to-gpu", "verdict": "pass", "gb_per_s": gb_per_s, "noise": QUIET });
@@ -234,4 +236,97 @@ fn the_nodes_of_a_cluster_are_matched_by_host() {
 fn the_report_of_a_cluster_is_a_fleet() {
     let report = cluster(&[("a", 50.0), ("b", 50.1), ("c", 30.0), ("d", 49.9)]);
     assert_eq!(changes(&fleet([report]).exits(1)), ["c slower"]);
+}
+
+#[test]
+fn an_erratic_result_does_not_widen_its_own_bar() {
+    let after = |rate, spread| {
+        changes(&against(node("a", 50.0, QUIET), node("a", rate, spread), "--format json"))
+    };
+    assert_eq!(after(40.0, 0.9), ["a slower"]);
+    assert_eq!(after(50.0, 0.5), ["a erratic"]);
+    assert_eq!(after(50.0, 0.03), [""; 0]);
+    // Nor does an erratic baseline excuse everything.
+    against(node("a", 50.0, 0.95), node("a", 20.0, 0.95), "").exits(1);
+    let nodes = [node("a", 50.0, QUIET), node("b", 50.0, 0.5), node("c", 50.0, QUIET)];
+    assert_eq!(changes(&fleet(nodes).exits(1)), ["b erratic"]);
+}
+
+#[test]
+fn a_host_that_vanished_is_missing() {
+    let files = || {
+        [("old", "a"), ("old", "b"), ("new", "a")]
+            .map(|(when, host)| (format!("{when}/{host}.json"), node(host, 50.0, QUIET)))
+    };
+    let finished = compare("--baseline old new --format json", files()).exits(1);
+    assert_eq!(changes(&finished), ["b missing"]);
+    assert_eq!(finished.json()["culprits"][0]["host"], "b");
+    // One file asks about one host.
+    compare("--baseline old new/a.json", files()).exits(0);
+    let hosts = [("a", 50.0), ("b", 50.0), ("c", 50.0)];
+    assert_eq!(
+        changes(&against(cluster(&hosts), cluster(&hosts[1..]), "--format json").exits(1)),
+        ["a missing"]
+    );
+}
+
+#[test]
+fn a_slow_majority_is_slow_beside_its_settings() {
+    let slow = [("b", 30.0), ("c", 10.0), ("d", 20.0)].map(|(host, rate)| {
+        let mut slow = node(host, rate, QUIET);
+        slow["system"]["kernel"] = json!("5.4");
+        slow
+    });
+    let finished = fleet([node("a", 50.0, QUIET)].into_iter().chain(slow)).exits(1);
+    assert_eq!(changes(&finished), ["c slower", "d slower", "b slower"]);
+    let reports = &finished.json()["comparison"]["reports"];
+    assert_eq!(
+        reports[0]["settings"],
+        json!([{ "name": "kernel", "value": "5.4", "reference": "6.1" }])
+    );
+    assert_eq!(reports[3]["settings"], json!([]));
+
+    // In a large fleet, one fast report does not condemn the others, and several do.
+    let with_fast = |fast| {
+        fleet((0..40).map(|n| node(&format!("n{n}"), if n < fast { 60.0 } else { 50.0 }, QUIET)))
+    };
+    assert_eq!(note_codes(&with_fast(1).exits(0).json()), ["faster-hosts"]);
+    assert_eq!(with_fast(3).exits(1).json()["culprits"].as_array().unwrap().len(), 37);
+}
+
+fn with_gpus(host: &str, count: usize) -> Value {
+    let mut report = node(host, 50.0, QUIET);
+    report["system"]["gpus"] = json!(vec![json!({ "name": "H100" }); count]);
+    report
+}
+
+#[test]
+fn nodes_that_lost_gpus_stay_with_their_kind() {
+    let of = |counts: &[usize]| {
+        fleet(counts.iter().enumerate().map(|(n, &count)| with_gpus(&format!("n{n}"), count)))
+    };
+    assert_eq!(changes(&of(&[8, 8, 0]).exits(1)), ["n2 missing"]);
+    assert_eq!(changes(&of(&[8, 7, 7]).exits(1)), ["n1 missing", "n2 missing"]);
+    of(&[8, 8, 4, 4]).exits(0);
+    against(with_gpus("golden", 8), with_gpus("other", 7), "").exits(1);
+}
+
+#[test]
+fn a_report_that_failed_by_itself_never_passes_uncompared() {
+    for status in ["slow", "fail", "error"] {
+        let mut failed = node("odd", 50.0, QUIET);
+        failed["status"] = json!(status);
+        against(node("odd", 50.0, QUIET), failed.clone(), "").exits(1);
+        failed["system"]["cpu_model"] = json!("Xeon");
+        let finished = fleet([node("a", 50.0, QUIET), node("b", 50.0, QUIET), failed]);
+        assert_eq!(changes(&finished.exits(1)), ["odd failed"]);
+    }
+}
+
+#[test]
+fn the_page_is_headed_with_the_fleets_counts() {
+    let files = [("a", 50.0), ("b", 50.0), ("c", 25.0)]
+        .map(|(host, rate)| (format!("{host}.json"), node(host, rate, QUIET)));
+    let page = compare(". --format html", files).exits(1).stdout;
+    harness::assert_holds(&page, "SLOW</span> 1 outlier among 3 hosts</h1>");
 }

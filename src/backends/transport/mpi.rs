@@ -1,6 +1,6 @@
 //! Point-to-point messages through the site's own MPI.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::wait::Waiter;
 use super::{Halt, Kind, Moved, Setup, Span, Transport};
@@ -114,6 +114,10 @@ impl Drop for PointToPoint {
 }
 
 impl Transport for PointToPoint {
+    fn details(&self) -> BTreeMap<String, String> {
+        self.mpi.library.carriers()
+    }
+
     fn reports_delivery(&self) -> bool {
         true
     }

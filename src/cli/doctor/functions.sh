@@ -7,6 +7,23 @@ write_file() {
   printf '%s\n' "$2" > "$1"
 }
 
+# The first argument names the rule, and the others are the lines that a service runs at every boot.
+run_at_boot() {
+  service=busmark-$1
+  shift
+  mkdir -p /etc/busmark && printf '%s\n' "$@" > "/etc/busmark/$service.sh" &&
+    printf '%s\n' '[Unit]' "Description=Settings from busmark doctor ($service)" \
+      'After=systemd-modules-load.service nvidia-persistenced.service' \
+      '[Service]' 'Type=oneshot' "ExecStart=/bin/sh /etc/busmark/$service.sh" \
+      '[Install]' 'WantedBy=multi-user.target' > "/etc/systemd/system/$service.service" &&
+    systemctl enable "$service.service"
+}
+
+stop_running_at_boot() {
+  systemctl disable "busmark-$1.service"
+  rm -f "/etc/systemd/system/busmark-$1.service" "/etc/busmark/busmark-$1.sh"
+}
+
 add_kernel_option() {
   echo "$1 takes effect at the next boot"
   if command -v grubby > /dev/null; then

@@ -1,5 +1,7 @@
 //! The fixes as a shell script. Whatever came from the host appears only quoted or in a comment.
 
+use itertools::Itertools;
+
 use crate::judge::doctor::{Change, Diagnosis};
 use crate::render::words::paragraph;
 use crate::text::printable;
@@ -37,6 +39,24 @@ fn steps(change: &Change) -> [String; 2] {
     }
 }
 
+/// The lines that make a rule's changes again at every boot, and that stop doing so. There are none
+/// if one of the changes is itself a lasting form.
+fn lasting_steps(rule: &str, changes: &[Change]) -> Option<[String; 2]> {
+    let line = |change: &Change| match change {
+        Change::Setting { path, wanted, .. } => {
+            Some(format!("echo {} > {}", quote(wanted), quote(path)))
+        }
+        Change::Command { apply, .. } => Some(apply.iter().map(|word| quote(word)).join(" ")),
+        Change::KernelOption(_) | Change::File { .. } => None,
+    };
+    let lines: Vec<_> = changes.iter().map(line).collect::<Option<_>>()?;
+    let listed: String = lines.iter().map(|line| format!(" \\\n    {}", quote(line))).collect();
+    let start = command(["run_at_boot", rule]);
+    (!lines.is_empty()).then(|| {
+        [format!("{}{listed}\n", start.trim_end()), command(["stop_running_at_boot", rule])]
+    })
+}
+
 pub(super) fn of_fixes(host: &str, diagnoses: &[Diagnosis]) -> String {
     let (mut apply, mut undo) = (String::new(), String::new());
     for diagnosis in diagnoses.iter().filter(|diagnosis| diagnosis.is_problem()) {
@@ -48,7 +68,10 @@ pub(super) fn of_fixes(host: &str, diagnoses: &[Diagnosis]) -> String {
             apply += &comment(&format!("Fix: {}", finding.fix));
             undo += &comment(&finding.rule);
         }
-        for [forward, back] in diagnosis.verdict.changes.iter().map(steps) {
+        let changes = &diagnosis.verdict.changes;
+        for [forward, back] in
+            changes.iter().map(steps).chain(lasting_steps(&finding.rule, changes))
+        {
             apply += &forward;
             undo += &back;
         }

@@ -8,8 +8,9 @@ use clap::Args;
 use super::queues::{self, Raised};
 use crate::backends::gpu;
 use crate::error::Result;
-use crate::plan::{NicOptions, parse_numbers};
-use crate::session::{Size, Workload};
+use crate::plan::{MemoryKind, NicOptions, Transfer, parse_numbers};
+use crate::report::Note;
+use crate::session::{Session, Size, Workload};
 use crate::system::System;
 use crate::units::SizeRange;
 
@@ -39,6 +40,25 @@ impl GpuOptions {
 
     pub(in crate::cli) fn is_given(&self) -> bool {
         self.gpus.is_some()
+    }
+
+    /// Has the report say so if the flag was given, and no transfer uses a GPU.
+    pub(in crate::cli) fn mention_if_idle(&self, session: &mut Session) {
+        let rank_tests = &session.plan.rank_tests;
+        // A rank that lacks some of the transfers cannot tell, and `stress` plans as it goes.
+        let is_known =
+            !rank_tests.is_empty() && (session.ranks.size() == 1 || session.plan.replicated);
+        let transfers = rank_tests.iter().flat_map(|rank_test| &rank_test.test.transfers);
+        let uses_gpu = transfers.flat_map(Transfer::routes).any(|route| {
+            route.mover.kind.is_gpu()
+                || route
+                    .locations()
+                    .any(|at| at.kind.is_on_gpu() || at.kind == MemoryKind::NearestPinned)
+        });
+        if self.is_given() && is_known && !uses_gpu {
+            let text = "--gpus has no effect: no transfer here uses a GPU";
+            session.report.notes.push(Note::new(Note::NO_EFFECT, text));
+        }
     }
 
     pub(in crate::cli) fn select(&self, mut system: System) -> Result<System> {

@@ -55,6 +55,7 @@ impl CommonOptions {
                 let system = ranks.agree(self.gpus.discover_with(&request.nics))?;
                 let mut session = Session::prepare(request, workload, system, ranks)?;
                 raised.mention(&mut session.report);
+                self.gpus.mention_if_idle(&mut session);
                 super::progress::deliver(&sink, ranks, |context| workload.run(session, context))
             },
         )

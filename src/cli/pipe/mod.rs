@@ -39,11 +39,13 @@ impl Arguments {
     pub(super) fn execute(self) -> Result<Status> {
         let launched = self.ranks.launcher().is_some();
         let (plan, blank) = (self.messages.plan(launched), Report::blank(Command::Pipe));
+        let idle = self.messages.notes(&plan);
         let request = self.measure.request(Settings::default(), Size::Given(plan.range));
         let (timeout, count) = (request.settings.timeout, self.ranks.expected(ONE_PAIR));
         let begin = || {
             check_ranks(count.clone()?.unwrap_or(ONE_PAIR))?;
             let session = Session::plan(plan, request, launched)?;
+            let session = session.with_notes(idle);
             // A launcher's rank does not know its number yet, and so not which files are its own.
             if launched { Ok(session) } else { self.output.check(&blank.host).map(|()| session) }
         };

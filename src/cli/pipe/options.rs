@@ -6,6 +6,7 @@ use clap::value_parser;
 use crate::backends::transport::KINDS;
 use crate::plan::pipe::{Cache, Lifetime, Mode, MpiForm, Plan, VerbsForm};
 use crate::plan::{Location, MemoryKind, NicOptions};
+use crate::report::Note;
 use crate::text::quoted;
 use crate::units::{SizeRange, format_size, parse_size};
 
@@ -101,6 +102,14 @@ fn parse_socket_buffer(text: &str) -> Result<u64, String> {
 }
 
 impl MessageOptions {
+    /// On the flags that were given to no effect.
+    pub(super) fn notes(&self, plan: &Plan) -> Vec<Note> {
+        let is_idle =
+            self.perturb > Some(0) && plan.sizes() == Plan { perturb: 0, ..plan.clone() }.sizes();
+        let text = "--perturb has no effect: only a size from 16 bytes on, and larger than it, gets neighbours";
+        Vec::from_iter(is_idle.then(|| Note::new(Note::NO_EFFECT, text)))
+    }
+
     pub(super) fn plan(&self, launched: bool) -> Plan {
         let known = |name: &String| KINDS.iter().find(|kind| kind.name.eq_ignore_ascii_case(name));
         let mut transports: Vec<_> =

@@ -1,6 +1,7 @@
 //! `pipe`: runs the ladder on each transport in turn, and keeps what it has when a rank is lost.
 
 mod journal;
+mod reuse_trial;
 mod validate;
 
 pub(crate) use validate::check_ranks;
@@ -11,7 +12,7 @@ use crate::engine::messages::{self, Endpoint};
 use crate::error::Result;
 use crate::plan::pipe::{Plan, partner};
 use crate::ranks::Ranks;
-use crate::report::{self, Command, Pipe, Report, Status, TransportSummary};
+use crate::report::{self, Command, Note, Pipe, Report, Status, TransportSummary};
 use crate::session::{self, Context, Journal, Progress, Reports, Request};
 use crate::system::System;
 
@@ -22,6 +23,10 @@ pub(crate) struct Session {
     hardware: Hardware,
     /// For a ladder that is climbed in several sessions: the largest size of the earlier ones.
     pub passed_bytes: Option<u64>,
+    /// Whether damage is followed by a trial that looks for its cause.
+    explains_damage: bool,
+    /// Remarks on the flags, for the report.
+    notes: Vec<Note>,
 }
 
 impl Session {
@@ -33,7 +38,18 @@ impl Session {
         let mut hardware = Hardware::new(system, request.settings.timeout);
         validate::open_gpu(&plan, &mut hardware)?;
         validate::check_memory(&plan, &hardware.system, 2, 1)?;
-        Ok(Self { plan, request, hardware, passed_bytes: None })
+        Ok(Self {
+            plan,
+            request,
+            hardware,
+            passed_bytes: None,
+            explains_damage: false,
+            notes: Vec::new(),
+        })
+    }
+
+    pub(crate) fn with_notes(self, notes: Vec<Note>) -> Self {
+        Self { notes, ..self }
     }
 
     /// The report before anything is measured.
@@ -46,7 +62,7 @@ impl Session {
         Report {
             seed: Some(self.request.settings.seed),
             options,
-            notes: session::weaknesses(&self.request.settings),
+            notes: [session::weaknesses(&self.request.settings), self.notes.clone()].concat(),
             tests: self.plan.listing(ranks),
             pipe: Some(Pipe { transports }),
             ..Report::new(Command::Pipe, self.hardware.system.clone())
@@ -84,6 +100,7 @@ impl Session {
         let drafted = journal.clone();
         context.sink.set_partner(ranks, partner(ranks.rank(), ranks.size()));
         context.sink.keep_drafts(move |why| Reports::of_one(drafted.report(Some(why)), None));
+        self.explains_damage = true;
         let mut heard = 0;
         let ending = self.run(ranks, &journal, &mut |doing, done| {
             let count = journal.edit(|report| report.tests.len());
@@ -164,6 +181,13 @@ impl Session {
                     break;
                 }
                 passed_bytes = passed_bytes.max(Some(bytes));
+            }
+            if self.explains_damage && kind.name == "mpi" {
+                let trial =
+                    self.try_reused_buffers(ranks, journal, &mut endpoint, &mut *transport)?;
+                journal.edit(|report| {
+                    report.pipe.get_or_insert_default().transports[number].reuse_trial = trial
+                });
             }
         }
         Ok(())

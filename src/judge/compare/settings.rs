@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::report::{FindingStatus, Report};
 
 /// Fields that differ between healthy hosts or from minute to minute, or that name the hardware.
-const NOT_SETTINGS: [&str; 27] = [
+const NOT_SETTINGS: [&str; 28] = [
     "address",
     "at_rest",
     "available_bytes",
@@ -23,6 +23,7 @@ const NOT_SETTINGS: [&str; 27] = [
     "free_bytes",
     "guid",
     "host",
+    "link_traffic",
     "other_processes",
     "pci_address",
     "predates_device_files",

@@ -17,6 +17,8 @@ pub(super) fn describe(report: &Report, transport: &str, flags: &Flags) -> Optio
     let faults = with(Status::Corrupt).flat_map(|test| &test.transfers).flat_map(|one| &one.faults);
     let kinds: Vec<_> = faults.map(|fault| fault.kind).sorted().dedup().collect();
     let transports = report.pipe.iter().flat_map(|pipe| &pipe.transports);
+    let was_tried =
+        transports.clone().any(|one| one.transport == transport && one.reuse_trial.is_some());
     let is_clean = |name: &&String| report.tests_of(name).all(|test| test.status == Status::Pass);
     let rerun = Rerun::new(report, transport, smallest_bytes, flags);
     Some(Corruption {
@@ -25,7 +27,8 @@ pub(super) fn describe(report: &Report, transport: &str, flags: &Flags) -> Optio
         only_aligned_sizes: only_aligned(&failed, &sizes(Status::Pass)),
         clean_transports: transports.map(|one| &one.transport).filter(is_clean).cloned().collect(),
         reproduce: rerun.command(),
-        try_next: rerun.experiments(&kinds),
+        // The kinds call for a trial with reused buffers, which may have been run already.
+        try_next: rerun.experiments(if was_tried { &[] } else { &kinds }),
         kinds,
     })
 }

@@ -30,6 +30,7 @@ pub(crate) fn warnings(test: &Test, systems: &[System]) -> Vec<(&'static str, St
         (Note::OTHER_GPU_MAY_COPY, copies(&|one| other_gpu_may_copy(&one.route, systems))),
         (Note::NO_GPU_MEMORY, copies(&|one| no_gpu_memory(&one.route))),
         ("kernel-may-copy", copies(&|one| kernel_may_copy(one, systems))),
+        (Note::NO_EFFECT, copies(&idle_chunk)),
     ]
     .into_iter()
     .filter_map(|(code, text)| Some((code, text?)))
@@ -75,6 +76,12 @@ fn other_gpu_may_copy(route: &Route, systems: &[System]) -> Option<String> {
     (card(rank, index) != card(route.mover.rank, route.mover.index)).then(|| {
         format!("the driver may have GPU {index} do this copy, not GPU {}", route.mover.index)
     })
+}
+
+fn idle_chunk(transfer: &Transfer) -> Option<String> {
+    let chunk = transfer.tuning.chunk_bytes.filter(|&chunk| chunk > transfer.bytes)?;
+    let [chunk, size] = [chunk, transfer.bytes].map(format_size);
+    Some(format!("--chunk has no effect: {chunk} is more than the whole transfer of {size}"))
 }
 
 fn no_gpu_memory(route: &Route) -> Option<String> {

@@ -206,13 +206,17 @@ impl Library {
     }
 
     pub(super) fn version(&self) -> String {
+        first_line(&self.full_version())
+    }
+
+    pub(super) fn full_version(&self) -> String {
         // SAFETY: the buffer is as long as any library asks for.
-        first_line(|text, length| unsafe { (self.library_version)(text, length) })
+        written_text(|text, length| unsafe { (self.library_version)(text, length) })
     }
 
     pub(super) fn explain(&self, code: c_int) -> String {
-        // SAFETY: as in `version`.
-        first_line(|text, length| unsafe { (self.error_string)(code, text, length) })
+        // SAFETY: as in `full_version`.
+        first_line(&written_text(|text, length| unsafe { (self.error_string)(code, text, length) }))
     }
 
     /// Whether it says that it takes pointers into this vendor's GPUs. Ask after `MPI_Init`.
@@ -235,9 +239,12 @@ impl Library {
     }
 }
 
-fn first_line(write: impl FnOnce(*mut c_char, *mut c_int) -> c_int) -> String {
+fn first_line(text: &str) -> String {
+    text.lines().next().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+fn written_text(write: impl FnOnce(*mut c_char, *mut c_int) -> c_int) -> String {
     let mut text = vec![0u8; TEXT_BYTES + 1];
     write(text.as_mut_ptr().cast(), &mut 0);
-    let line = text.split(|&byte| byte == 0 || byte == b'\n').next().unwrap_or_default();
-    String::from_utf8_lossy(line).split_whitespace().collect::<Vec<_>>().join(" ")
+    String::from_utf8_lossy(text.split(|&byte| byte == 0).next().unwrap_or_default()).into()
 }

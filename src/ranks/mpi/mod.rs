@@ -1,6 +1,7 @@
 //! The site's own MPI: starting it, calling it under a watchdog, and ending it.
 
 mod calls;
+mod components;
 mod group;
 mod launcher;
 mod library;

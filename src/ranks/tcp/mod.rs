@@ -55,6 +55,8 @@ pub(super) struct Star {
     pub size: u32,
     pub token: String,
     pub root_address: String,
+    /// By rank, once the ranks have told their names.
+    pub hosts: std::cell::OnceCell<Vec<String>>,
     /// Rank 0's, which stays open for the connections that carry data.
     pub listener: Option<AuthListener>,
     /// Whether a person started this very process, with `--listen` or `--connect`.
@@ -275,7 +277,13 @@ impl Star {
 
     fn loss(&self, peer: u32) -> Error {
         let place = self.stream(peer).peer_addr().map(|address| format!(" at {}", address.ip()));
-        let place = place.unwrap_or_default();
+        let host = self
+            .hosts
+            .get()
+            .and_then(|hosts| hosts.get(peer as usize))
+            .filter(|host| !host.is_empty());
+        let place =
+            host.map(|host| format!(" ({host})")).unwrap_or_default() + &place.unwrap_or_default();
         Error::failed(format!("rank {peer}{place} is gone: it died, or its connection was cut"))
     }
 

@@ -116,9 +116,10 @@ fn next_step(report: &Report, check: &Check) -> Option<String> {
         .unwrap_or_default();
     let verdict = if worst.is_waived_failure() { PathVerdict::Pass } else { worst.verdict };
     Some(match verdict {
-        PathVerdict::Corrupt => {
-            format!("take this node out of service, and see `busmark doctor`.{again}")
-        }
+        PathVerdict::Corrupt => match words::routing_advice(report) {
+            Some(advice) => format!("take this node out of service; {advice}{again}"),
+            None => format!("take this node out of service, and see `busmark doctor`.{again}"),
+        },
         PathVerdict::Error | PathVerdict::Slow => {
             format!("`sudo busmark doctor` looks further for the cause.{again}")
         }

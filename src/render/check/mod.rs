@@ -6,6 +6,7 @@ mod paths;
 mod rows;
 mod untested;
 
+pub(super) use paths::over_limit;
 pub(super) use rows::csv;
 pub(super) use untested::sentences as untested;
 

@@ -40,6 +40,7 @@ pub(super) fn lines(report: &Report, check: &Check) -> Vec<String> {
     let remarks = statuses(report)
         .into_iter()
         .chain(warnings(&check.nodes))
+        .chain(paths::over_limit(check))
         .chain(fabric)
         .chain(differing)
         .chain(notes);
@@ -119,7 +120,13 @@ fn statuses(report: &Report) -> Vec<String> {
             nodes.iter().filter(|node| !report.culprits.iter().any(|one| one.concerns(node)));
         lines.extend(unexplained.take(2).filter_map(|node| {
             let worst = node.paths.iter().max_by_key(|path| cluster::verdict(path))?;
-            Some(format!("  {}: {}", node.name(), paths::cause(&[worst])?))
+            let bad =
+                node.paths.iter().filter(|path| cluster::verdict(path) > PathVerdict::Marginal);
+            let more = match bad.count() as u64 {
+                0 | 1 => String::new(),
+                count => format!(" (and {})", words::count(count - 1, "more path")),
+            };
+            Some(format!("  {}: {}{more}", node.name(), paths::cause(&[worst])?))
         }));
     }
     lines

@@ -1,5 +1,7 @@
 //! The table of paths, and what is said of them.
 
+use itertools::Itertools;
+
 use super::MOST_APART;
 use crate::render::grid::Grid;
 use crate::render::words;
@@ -114,8 +116,9 @@ pub(super) fn table(report: &Report, check: &Check, apart: bool) -> Vec<String> 
     }
     let mut lines = grid.lines();
     let legend = "Memories count reads plus writes. Without a limit, a path is judged by its data \
-                  and its siblings.";
+                  and against like paths.";
     lines.extend(words::paragraph(2, legend));
+    lines.extend(over_limit(check).iter().flat_map(|text| words::paragraph(2, text)));
     let is_told_elsewhere = |group: &[&CheckedPath]| match group[0].verdict {
         PathVerdict::Skipped => !check.untested.is_empty(),
         PathVerdict::Pass | PathVerdict::Marginal | PathVerdict::Busy => false,
@@ -126,6 +129,24 @@ pub(super) fn table(report: &Report, check: &Check, apart: bool) -> Vec<String> 
     lines.extend((!causes.is_empty()).then(String::new));
     lines.extend(causes.iter().flat_map(|text| words::paragraph(0, text)));
     lines
+}
+
+/// A remark on the paths, of any node, that are faster than their hardware can be.
+pub(in crate::render) fn over_limit(check: &Check) -> Option<String> {
+    let paths = check.paths.iter().chain(check.nodes.iter().flat_map(|node| &node.paths));
+    let is_over = |path: &&CheckedPath| {
+        path.gb_per_s
+            .zip(path.limit.as_ref())
+            .is_some_and(|(rate, limit)| limit.is_exceeded_by(rate))
+    };
+    let names: Vec<_> = paths.filter(is_over).map(|path| &path.name).unique().collect();
+    (!names.is_empty()).then(|| {
+        format!(
+            "Over the limit: {}. The limit or the measurement is wrong, so the rate proves nothing; \
+             a cache may have served the data, which a larger --size prevents.",
+            crate::text::some_of(names.iter(), MOST_APART)
+        )
+    })
 }
 
 /// What a dry run would measure each path by, or why it would not.

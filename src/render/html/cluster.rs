@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::findings::{finding, item, note};
-use super::parts::{self, badge, more, tone};
+use super::parts::{self, badge, more, prose, tone};
 use super::{fabric, paths};
 use crate::render::{cluster, words};
 use crate::report::{
@@ -22,8 +22,9 @@ pub(super) fn sections(report: &Report, check: &Check) -> Markup {
     let shown = untested
         .iter()
         .take(SHOWN_ROWS)
-        .map(|text| item("skipped", html! { b { "Untested" } " " (text) }));
-    let notes = report.notes.iter().map(|one| note(one, html! {}));
+        .map(|text| item("skipped", html! { b { "Untested" } " " (prose(text)) }));
+    let over_limit = crate::render::check::over_limit(check).map(|text| item("warn", prose(&text)));
+    let notes = report.notes.iter().map(|one| note(one, html! {})).chain(over_limit);
     html! {
         (parts::section("culprits", "Culprits", [culprits(report)]))
         (parts::section("nodes", "Nodes", [tiles(&check.nodes), grid(&check.nodes)]))
@@ -57,7 +58,7 @@ fn culprits(report: &Report) -> Markup {
                                 @if let Some(number) = number { div { (what) " " code { (number) } } }
                             }
                         }
-                        td { (one.text) }
+                        td { (prose(&one.text)) }
                     }
                 }
             } }
@@ -138,8 +139,8 @@ fn troubled(report: &Report, check: &Check) -> Vec<Markup> {
         html! {
             details open[nodes.len() <= OPEN_NODES] {
                 summary { b { (node.name()) } " " (badge(node.status.name())) " " span.aside { (hardware.join(", ")) } }
-                @for one in report.culprits.iter().filter(|one| one.concerns(node) && node.paths.is_empty()) { p { (one.text) } }
-                @for path in paths::path_troubles(&node.paths, &node.untested) { (path) }
+                @for one in report.culprits.iter().filter(|one| one.concerns(node) && node.paths.is_empty()) { p { (prose(&one.text)) } }
+                @for path in paths::path_troubles(&node.paths, &node.untested, &[]) { (path) }
                 @for one in node.findings.iter().filter(|one| one.status == FindingStatus::Fail) { (finding(one)) }
                 (fabric::ports(&check.fabric, &node.host))
             }

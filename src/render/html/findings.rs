@@ -1,11 +1,12 @@
 //! The verdict, and all that the reader should know before looking at a number.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 
-use super::parts::{self, badge, more};
-use crate::render::{cluster, compare, culprits, words};
+use super::parts::{self, badge, more, prose};
+use crate::render::{cluster, compare, culprits, pipe, words};
 use crate::report::{Finding, FindingStatus, Note, Report, Status, Test, TransportSummary};
 use crate::units::{format_seconds, format_size};
 
@@ -27,7 +28,7 @@ pub(super) fn verdict(report: &Report) -> Markup {
         header class=(class) {
             h1 { span.verdict { (sign) " " (report.status.name().to_uppercase()) } " " (subject) }
             @if report.nodes().is_empty() {
-                @if let Some(worst) = report.culprits.first() { p { b { (culprits::text(worst, report)) } } }
+                @if let Some(worst) = report.culprits.first() { p { b { (prose(&culprits::text(worst, report))) } } }
                 p { (summary(report)) }
             } @else {
                 @if let Some(reason) = report.drain_reason() { p { b { (reason.trim_start_matches("busmark: ")) } } }
@@ -71,37 +72,43 @@ fn tally(statuses: impl Iterator<Item = &'static str>) -> String {
 
 pub(super) fn culprits(report: &Report) -> Markup {
     let shown = report.culprits.iter().take(culprits::SHOWN);
-    let items = shown.map(|one| item(one.status.name(), html! { (culprits::text(one, report)) }));
+    let items = shown.map(|one| item(one.status.name(), prose(&culprits::text(one, report))));
     let more = more(report.culprits.len(), culprits::SHOWN, "culprit");
     parts::section("culprits", "Culprits", items.chain([more]))
 }
 
 pub(super) fn section(report: &Report) -> Markup {
-    let is_troubled = |test: &&Test| match test.status {
+    let paths = report.check.iter().flat_map(|check| &check.paths);
+    let of_paths: BTreeSet<_> = paths.filter_map(|path| path.test).collect();
+    let is_troubled = |&(index, test): &(usize, &Test)| match test.status {
         Status::Pass | Status::Skipped => false,
-        Status::Corrupt => true,
+        // Its transport or its path tells of the damage.
+        Status::Corrupt if test.messages.is_some() && report.pipe.is_some() => false,
+        Status::Corrupt => !of_paths.contains(&index),
         // `check` has a verdict on the test's path, which says more.
         _ => report.check.is_none(),
     };
-    let mut troubled: Vec<_> = report.tests.iter().filter(is_troubled).collect();
-    troubled.sort_by_key(|test| std::cmp::Reverse(test.status as u8));
+    let mut troubled: Vec<_> =
+        report.tests.iter().enumerate().filter(is_troubled).map(|(_, test)| test).collect();
+    troubled.sort_by_key(|test| Reverse(test.status as u8));
     let with = |status| report.findings.iter().filter(move |one| one.status == status);
+    let mut transports: Vec<_> = report.pipe.iter().flat_map(|pipe| &pipe.transports).collect();
+    transports.sort_by_key(|one| Reverse(one.status as u8));
+    let (damaged, intact): (Vec<_>, Vec<_>) =
+        transports.into_iter().partition(|one| one.status == Status::Corrupt);
 
-    let ranks =
-        report.ranks.iter().filter(|one| !matches!(one.status, Status::Pass | Status::Skipped));
-    let ranks = ranks.filter(|_| report.check.is_none());
-    let transports = report.pipe.iter().flat_map(|pipe| &pipe.transports);
-
-    let mut items: Vec<_> = transports.map(transport).collect();
-    items.extend(report.check.iter().flat_map(super::paths::troubles));
-    items.extend(troubled.iter().take(SHOWN_TESTS).map(|test| trouble(test)));
+    let mut items: Vec<_> = damaged.into_iter().map(|one| transport(one, report)).collect();
+    items
+        .extend(report.check.iter().flat_map(|check| super::paths::troubles(check, &report.tests)));
+    items.extend(troubled.iter().take(SHOWN_TESTS).map(|test| trouble(test, report)));
     items.push(more(troubled.len(), SHOWN_TESTS, "such test"));
     items.extend(
-        ranks.map(|one| {
-            item(one.status.name(), html! { "Rank " (one.rank) " on " b { (one.host) } })
-        }),
+        words::routing_advice(report)
+            .map(|text| item("note", html! { b { "Next" } ": " (prose(text)) })),
     );
+    items.extend(intact.into_iter().map(|one| transport(one, report)));
     items.extend(with(FindingStatus::Fail).map(finding));
+    items.extend(lagging_ranks(report));
     items.extend(odd_cells(report));
     items.extend(with(FindingStatus::Warn).map(finding));
     items.extend(report.notes.iter().map(|one| note(one, html! {})));
@@ -129,7 +136,8 @@ pub(super) fn item(word: &str, body: Markup) -> Markup {
     html! { div.finding { div { (badge(word)) } div { (body) } } }
 }
 
-fn transport(summary: &TransportSummary) -> Markup {
+fn transport(summary: &TransportSummary, report: &Report) -> Markup {
+    let tests: Vec<_> = report.tests_of(&summary.transport).collect();
     let body = html! {
         b { (summary.transport) }
         @if let Some(latency) = &summary.latency {
@@ -144,13 +152,16 @@ fn transport(summary: &TransportSummary) -> Markup {
                 "Damage in " (words::count(found.failed_sizes, "size")) ", the smallest of "
                 (format_size(found.smallest_bytes)) ". To reproduce: " code { (found.reproduce) }
             }
+            @for text in pipe::folded_faults(report, &tests) { p { (text) } }
+            @for text in summary.reuse_trial.iter().map(pipe::summary::conclusion) { p { b { (text) } } }
+            @if let Some(text) = pipe::summary::carrier(summary) { p { (text) } }
             @for next in &found.try_next { p { "Try next " (next.purpose) ": " code { (next.command) } } }
         }
     };
     item(summary.status.name(), body)
 }
 
-fn trouble(test: &Test) -> Markup {
+fn trouble(test: &Test, report: &Report) -> Markup {
     let faults = test.transfers.iter().flat_map(|one| one.faults.iter().map(move |f| (one, f)));
     // Later iterations mostly repeat the first.
     let mut kinds = BTreeSet::new();
@@ -159,7 +170,7 @@ fn trouble(test: &Test) -> Markup {
     let firsts: Vec<_> = firsts.take(SHOWN_FAULTS).collect();
     let body = html! {
         b { (test.name) }
-        @if let Some(reason) = &test.reason { p { (reason) } }
+        @if let Some(reason) = &test.reason { p { (prose(&words::ranks::with_hosts(report, reason))) } }
         @if let ([transfer], Status::Slow) = (test.transfers.as_slice(), test.status) {
             p {
                 code { (transfer.spec) } " reaches " (words::rate(transfer.gb_per_s)) " GB/s"
@@ -169,7 +180,11 @@ fn trouble(test: &Test) -> Markup {
             }
         }
         @for (transfer, fault) in &firsts {
-            p { code { (transfer.spec) } " " (words::fault(fault)) }
+            p {
+                code { (transfer.spec) } " "
+                @if let Some(hosts) = words::ranks::hosts_of(report, &transfer.spec) { b { (hosts) } " " }
+                (words::ranks::with_hosts(report, &words::fault(fault)))
+            }
         }
         (more(faults.count(), firsts.len(), "fault"))
     };
@@ -178,12 +193,24 @@ fn trouble(test: &Test) -> Markup {
 
 pub(super) fn finding(finding: &Finding) -> Markup {
     let body = html! {
-        b { (finding.rule) } @if finding.waived { " (waived)" } ": " (finding.evidence)
+        b { (finding.rule) } @if finding.waived { " (waived)" } ": " (prose(&finding.evidence))
         @for (label, text) in [("Why it matters", &finding.consequence), ("Fix", &finding.fix)] {
-            @if !text.is_empty() { p { span.aside { (label) ": " } (text) } }
+            @if !text.is_empty() { p { span.aside { (label) ": " } (prose(text)) } }
         }
     };
     item(finding.status.name(), body)
+}
+
+fn lagging_ranks(report: &Report) -> Vec<Markup> {
+    let tables = report.preset.iter().flat_map(|preset| &preset.tables);
+    let cells = tables.flat_map(|table| table.cells.iter().map(move |cell| (table, cell)));
+    let lagging =
+        cells.filter_map(|(table, cell)| Some((table, cell, words::ranks::lagging(report, cell)?)));
+    let count = lagging.clone().count();
+    let shown = lagging.take(SHOWN_TESTS).map(|(table, cell, (worst, rank))| {
+        item("odd", html! { b { (rank) } " lags with " (worst) " in " (table.name_of(cell)) " " span.aside { "(" (table.title) ")" } })
+    });
+    shown.chain([more(count, SHOWN_TESTS, "such cell")]).collect()
 }
 
 fn odd_cells(report: &Report) -> Vec<Markup> {
@@ -205,7 +232,7 @@ fn odd_cells(report: &Report) -> Vec<Markup> {
 }
 
 pub(super) fn note(note: &Note, origin: Markup) -> Markup {
-    item("note", html! { b { (note.code) } ": " (note.text) " " span.aside { (origin) } })
+    item("note", html! { b { (note.code) } ": " (prose(&note.text)) " " span.aside { (origin) } })
 }
 
 /// The first note of each kind.

@@ -27,7 +27,7 @@ pub(super) fn section(report: &Report, links: &Links) -> Markup {
     }
     let maps = html! {
         p.aside { "Rates are GB/s. The stronger the shade, the faster among cells of its kind." }
-        div.figures { @for table in tables.iter().take(SHOWN_TABLES) { (heat_map(table)) } }
+        div.figures { @for table in tables.iter().take(SHOWN_TABLES) { (heat_map(table, report)) } }
     };
     parts::section("matrices", "Matrices", [maps, more(tables.len(), SHOWN_TABLES, "table")])
 }
@@ -46,7 +46,7 @@ fn link_table(links: &Links) -> Option<Table> {
             row: devices.binary_search(&ends.0).ok()?,
             column: devices.binary_search(&ends.1).ok()?,
             status: one.status,
-            gb_per_s: one.transfer.gb_per_s,
+            gb_per_s: one.gb_per_s,
             siblings: Some(format!("{kind:?} {}", ends.0 == ends.1)),
             ..Cell::default()
         })
@@ -63,7 +63,8 @@ fn link_table(links: &Links) -> Option<Table> {
     })
 }
 
-fn heat_map(table: &Table) -> Markup {
+fn heat_map(table: &Table, report: &Report) -> Markup {
+    let tie = table.tie();
     let cells: HashMap<_, _> = table.cells.iter().map(|one| ((one.row, one.column), one)).collect();
     let mut tops = HashMap::<_, f64>::new();
     for cell in &table.cells {
@@ -90,7 +91,7 @@ fn heat_map(table: &Table) -> Markup {
                         th scope="row" { (table.rows[row]) }
                         @for &column in shown_columns {
                             @match cells.get(&(row, column)) {
-                                Some(cell) => (heat_cell(cell, tops[&cell.siblings], table)),
+                                Some(cell) => (heat_cell(cell, tops[&cell.siblings], tie.is_none() && table.is_among_best(cell), report)),
                                 None => td {},
                             }
                         }
@@ -99,14 +100,17 @@ fn heat_map(table: &Table) -> Markup {
             } }
             (more(rows.len(), SHOWN_LABELS, "row"))
             (more(columns.len(), SHOWN_LABELS, "column"))
-            @if let Some(best) = &table.best { p { "★ The best setting: " code { (best.command) } } }
+            @if let Some(tie) = &tie { p { (tie) "." } }
+            @else if let Some(best) = &table.best { p { "★ The best setting: " code { (best.command) } } }
         }
     }
 }
 
-fn heat_cell(cell: &Cell, top: f64, table: &Table) -> Markup {
+fn heat_cell(cell: &Cell, top: f64, is_best: bool, report: &Report) -> Markup {
     let figure = cell.latency_seconds.map_or_else(|| words::rate(cell.gb_per_s), format_seconds);
-    let is_best = table.best.as_ref().is_some_and(|best| cell.test == Some(best.test));
+    if let Some((worst, rank)) = words::ranks::lagging(report, cell) {
+        return html! { td.marked.weak title={ (rank) "; the mean is " (figure) } { "▼ " (worst) } };
+    }
     let heat = cell.speed().map(|speed| speed / top).filter(|heat| heat.is_finite()).unwrap_or(0.0);
     html! {
         @match (cell.omitted, cell.status) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::parts::{own_status, share_of_limit};
 use crate::plan::{ExecutorKind, Location, MemoryKind};
-use crate::report::{Report, Status, Transfer};
+use crate::report::{Command, Report, Status, Transfer};
 use crate::system::System;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,6 +31,8 @@ pub(super) type Links<'a> = BTreeMap<(Device, Device), Measured<'a>>;
 #[derive(Clone, Copy)]
 pub(super) struct Measured<'a> {
     pub transfer: &'a Transfer,
+    /// Its rate as the command's table counts it.
+    pub gb_per_s: Option<f64>,
     pub status: Status,
     /// Its share of its siblings' speed, if a preset singled it out.
     pub odd: Option<f64>,
@@ -44,6 +46,11 @@ impl Measured<'_> {
         let figure = share.or(self.transfer.gb_per_s).unwrap_or(0.0);
         (self.status as u8, share.is_some(), self.transfer.cache.is_none(), figure)
     }
+}
+
+/// Whether the command's table gives a memory's rate as reads plus writes.
+pub(super) fn counts_traffic(report: &Report) -> bool {
+    matches!(report.kind(), Some(Command::Check | Command::Memtest))
 }
 
 pub(super) fn measured(report: &Report) -> Links<'_> {
@@ -63,8 +70,16 @@ pub(super) fn measured(report: &Report) -> Links<'_> {
             if transfer.gb_per_s.is_none() && !matches!(status, Status::Corrupt | Status::Error) {
                 continue;
             }
-            let new = Measured { transfer, status, odd: odd.get(&(test_index, index)).copied() };
+            // The figure of a memory in `check` is that of its copy.
+            if report.check.is_some() && test.coverage.is_some() && status == Status::Pass {
+                continue;
+            }
+            let odd = odd.get(&(test_index, index)).copied();
             for ends in hops(&transfer.spec, &report.system).unwrap_or_default() {
+                let is_traffic = ends.0 == ends.1 && counts_traffic(report);
+                let gb_per_s =
+                    transfer.traffic_gb_per_s.filter(|_| is_traffic).or(transfer.gb_per_s);
+                let new = Measured { transfer, gb_per_s, status, odd };
                 let kept = links.entry(ends).or_insert(new);
                 if new.precedence() > kept.precedence() {
                     *kept = new;

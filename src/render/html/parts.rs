@@ -33,6 +33,13 @@ pub(super) fn badge(word: &str) -> Markup {
     html! { span class={ "badge " (class) } { (sign) " " (word) } }
 }
 
+/// A message, with what it has between backticks set as code.
+pub(super) fn prose(text: &str) -> Markup {
+    let is_paired = text.matches('`').count().is_multiple_of(2);
+    let parts = text.splitn(if is_paired { usize::MAX } else { 1 }, '`');
+    html! { @for (index, part) in parts.enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
+}
+
 /// Owns up to what a section leaves out to keep the page small.
 pub(super) fn more(all: usize, shown: usize, noun: &str) -> Markup {
     html! {

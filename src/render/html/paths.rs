@@ -3,25 +3,35 @@
 use maud::{Markup, html};
 
 use super::findings::item;
-use super::parts::{self, badge, meter, more};
+use super::parts::{self, badge, meter, more, prose};
 use crate::render::words;
-use crate::report::{Check, CheckedPath, PathVerdict, Untested};
+use crate::report::{Check, CheckedPath, PathVerdict, Test, Untested};
 
 const SHOWN_TROUBLES: usize = 16;
+const SHOWN_FAULTS: usize = 6;
 const SHOWN_PATHS: usize = 2000;
 /// A longer table starts folded.
 const OPEN_PATHS: usize = 40;
 
-pub(super) fn troubles(check: &Check) -> Vec<Markup> {
-    let mut items = path_troubles(&check.paths, &check.untested);
+pub(super) fn troubles(check: &Check, tests: &[Test]) -> Vec<Markup> {
+    let mut items = path_troubles(&check.paths, &check.untested, tests);
+    items.extend(crate::render::check::over_limit(check).map(|text| item("warn", prose(&text))));
     let shared = check.cluster_culprits.iter().take(SHOWN_TROUBLES);
-    items.extend(shared.map(|one| item("note", html! { b { "Not on this node: " } (one.text) })));
+    items.extend(
+        shared.map(|one| item("note", html! { b { "Not on this node: " } (prose(&one.text)) })),
+    );
     let untested = crate::render::check::untested(check).into_iter();
-    items.extend(untested.map(|text| item("skipped", html! { b { "Untested" } " " (text) })));
+    items.extend(
+        untested.map(|text| item("skipped", html! { b { "Untested" } " " (prose(&text)) })),
+    );
     items
 }
 
-pub(super) fn path_troubles(paths: &[CheckedPath], untested: &[Untested]) -> Vec<Markup> {
+pub(super) fn path_troubles(
+    paths: &[CheckedPath],
+    untested: &[Untested],
+    tests: &[Test],
+) -> Vec<Markup> {
     let is_troubled = |path: &&CheckedPath| match path.verdict {
         PathVerdict::Skipped => untested.is_empty(),
         verdict => verdict != PathVerdict::Pass,
@@ -33,7 +43,11 @@ pub(super) fn path_troubles(paths: &[CheckedPath], untested: &[Untested]) -> Vec
             b { (path.name) } @if path.waived { " (waived)" }
             @if path.gb_per_s.is_some() { ": " (words::rate(path.gb_per_s)) " GB/s" }
             @if let Some(share) = share(path) { (format!(", {:.0}% of its limit", 100.0 * share)) }
-            @if let Some(cause) = &path.cause { p { (cause) } }
+            @if let Some(cause) = &path.cause { p { (prose(cause)) } }
+            @let transfers = path.test.and_then(|index| tests.get(index)).into_iter().flat_map(|test| &test.transfers);
+            @for (transfer, fault) in transfers.filter_map(|one| Some((one, one.faults.first()?))).take(SHOWN_FAULTS) {
+                p.aside { code { (transfer.spec) } " " (words::fault_place(fault)) }
+            }
         };
         item(path.verdict.name(), body)
     });

@@ -22,10 +22,10 @@ pub(super) fn section(report: &Report) -> Markup {
                 div.scroll { table.list {
                     thead { tr {
                         th { "test" } th { "transfer" } th { "verdict" }
-                        @for name in ["size", "workers", "GB/s", "median", "p99"] { th.number { (name) } }
+                        @for name in ["size", "workers", "GB/s", "median", "max"] { th.number { (name) } }
                         th { "share of the limit" }
                     } }
-                    @for (test, index) in rows.take(SHOWN_ROWS) { (row(test, index)) }
+                    @for (test, index) in rows.take(SHOWN_ROWS) { (row(report, test, index)) }
                 } }
                 (more(count, SHOWN_ROWS, "transfer"))
                 p.aside { "GB/s is 10⁹ bytes of payload a second, each byte once." }
@@ -35,7 +35,7 @@ pub(super) fn section(report: &Report) -> Markup {
     parts::section("results", "Results", [table])
 }
 
-fn row(test: &Test, index: usize) -> Markup {
+fn row(report: &Report, test: &Test, index: usize) -> Markup {
     let transfer = &test.transfers[index];
     let status = own_status(test.status, transfer);
     let times = transfer.percentiles.filter(|_| status != Status::Corrupt);
@@ -47,13 +47,16 @@ fn row(test: &Test, index: usize) -> Markup {
                     @for comment in &test.comments { p.aside { (comment) } }
                 }
             }
-            td { code { (transfer.spec) } }
+            td {
+                code { (transfer.spec) }
+                @if let Some(hosts) = words::ranks::hosts_of(report, &transfer.spec) { p.aside { (hosts) } }
+            }
             td { (badge(status.name())) }
             td.number { (format_size(transfer.bytes)) }
             td.number { @if let Some(workers) = transfer.workers { (workers) } }
             td.number { b { (words::rate(transfer.gb_per_s)) } }
             td.number { @if let Some(times) = times { (format_seconds(times.p50)) } }
-            td.number { @if let Some(times) = times { (format_seconds(times.p99)) } }
+            td.number { @if let Some(times) = times { (format_seconds(times.max)) } }
             (limit_cell(transfer))
         }
         @if index > 0 && index + 1 == test.transfers.len() && test.aggregate_gb_per_s.is_some() {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 
-use super::links::{Device, Links, Measured};
+use super::links::{Device, Links, Measured, counts_traffic};
 use super::parts::{self, GRADES, clipped, grade, more, px, share_of_limit};
 use crate::render::words;
 use crate::report::{Report, Status};
@@ -58,7 +58,7 @@ pub(super) fn section(report: &Report, links: &Links) -> Markup {
         return html! {};
     }
     let caption = html! { p.aside { (models(system)) } };
-    let legend = (!links.is_empty()).then(legend);
+    let legend = (!links.is_empty()).then(|| legend(report));
     parts::section("topology", "Topology", [caption].into_iter().chain(pictures).chain(legend))
 }
 
@@ -67,7 +67,7 @@ fn models(system: &System) -> String {
     [system.cpu_model.as_str()].into_iter().chain(gpus).collect::<Vec<_>>().join(" · ")
 }
 
-fn legend() -> Markup {
+fn legend(report: &Report) -> Markup {
     let others = [("plain", "limit unknown"), ("bad", "✕ corrupt or failed")];
     html! {
         p.legend {
@@ -82,7 +82,9 @@ fn legend() -> Markup {
         }
         p.aside {
             "GB/s: the best result of a link's worse direction, and of a box's own memory. "
-            "▼ is too slow, or far behind its siblings."
+            @if counts_traffic(report) { "A memory counts reads plus writes, and a link its payload. " }
+            @else { "Both count payload, each byte once. " }
+            "▼ is too slow, or far behind like links."
         }
     }
 }
@@ -226,7 +228,7 @@ fn figure(one: &Measured) -> String {
     }
     let share = share_of_limit(one.transfer).map(|share| format!(" · {:.0}%", 100.0 * share));
     let mark = if is_behind(one) { "▼ " } else { "" };
-    format!("{mark}{}{}", words::rate(one.transfer.gb_per_s), share.unwrap_or_default())
+    format!("{mark}{}{}", words::rate(one.gb_per_s), share.unwrap_or_default())
 }
 
 fn tooltip((from, to): (Device, Device), one: &Measured) -> String {

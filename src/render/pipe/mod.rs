@@ -1,20 +1,27 @@
 //! The tables of `busmark pipe`.
 
-mod plot;
-mod summary;
+pub(super) mod summary;
+
+use itertools::Itertools;
 
 use super::grid::Grid;
-use super::words;
+use super::{plot, words};
 use crate::report::{Report, Status, Test};
 use crate::units::{format_seconds, format_size};
 
-/// Sizes whose damage is spelled out, for each transport.
-const DETAILED_SIZES: usize = 3;
+/// Kinds of damage that are spelled out, for each transport.
+const SHOWN_FAULTS: usize = 6;
 const NAMED_RANKS: usize = 8;
 
 pub(super) fn lines(report: &Report) -> Vec<String> {
     let Some(pipe) = &report.pipe else { return words::ending(report) };
     let mut lines = heading(report);
+    let run = pipe.transports.iter().filter(|one| one.status != Status::Skipped);
+    let (failed, passed): (Vec<_>, Vec<_>) = run.partition(|one| one.status != Status::Pass);
+    for transport in failed.into_iter().sorted_by_key(|one| std::cmp::Reverse(one.status as u8)) {
+        lines.push(String::new());
+        lines.extend(summary::lines(report, transport));
+    }
     for transport in &pipe.transports {
         let tests: Vec<_> = report.tests_of(&transport.transport).collect();
         let details = transport
@@ -22,12 +29,12 @@ pub(super) fn lines(report: &Report) -> Vec<String> {
             .iter()
             .map(|(name, value)| format!(", {} {value}", name.replace('_', " ")));
         lines.extend([String::new(), transport.transport.clone() + &details.collect::<String>()]);
-        lines.extend(table(&tests, report.status == Status::Skipped));
-        lines.extend(troubles(&tests));
-        lines.extend(plot::lines(&tests));
+        lines.extend(table(report, &tests));
+        lines.extend(troubles(report, &tests));
+        lines.extend(plot::lines(&tests, |test| (test.message_bytes(), test.aggregate_gb_per_s)));
     }
     lines.push(String::new());
-    for transport in pipe.transports.iter().filter(|one| one.status != Status::Skipped) {
+    for transport in passed {
         lines.extend(summary::lines(report, transport));
         lines.push(String::new());
     }
@@ -66,23 +73,37 @@ fn heading(report: &Report) -> Vec<String> {
     lines
 }
 
-fn table(tests: &[&Test], is_listing: bool) -> Vec<String> {
-    let header = ["size", "pairs", "repeats", "one way", "GB/s", "Gb/s", "slowest pair", "result"];
+fn table(report: &Report, tests: &[&Test]) -> Vec<String> {
+    let is_listing = report.status == Status::Skipped;
+    let header = [
+        "size",
+        "pairs",
+        "repeats",
+        "one way",
+        "GB/s",
+        "Gb/s",
+        "slowest pair",
+        "between",
+        "result",
+    ];
     let mut grid = Grid::new(0, header);
     let shown = tests.iter().filter(|test| is_listing || test.status != Status::Skipped);
-    shown.clone().for_each(|test| grid.row(row(test)));
+    shown.clone().for_each(|test| grid.row(row(report, test)));
     let mut lines = grid.lines();
     let left_out = (tests.len() - shown.count()) as u64;
     lines.extend((left_out > 0).then(|| format!("  {} not run", words::count(left_out, "size"))));
     lines
 }
 
-fn row(test: &Test) -> [String; 8] {
+fn row(report: &Report, test: &Test) -> [String; 9] {
     let rate = test.aggregate_gb_per_s;
     let text = |rate: Option<f64>| rate.map(|_| words::rate(rate)).unwrap_or_default();
     let repeats = test.messages.as_ref().map(|messages| messages.repeats).filter(|&n| n > 0);
     let several = test.transfers.len() > 1;
-    let slowest = test.transfers.iter().filter_map(|pair| pair.gb_per_s).reduce(f64::min);
+    let pairs = test.transfers.iter().filter_map(|pair| Some((pair.gb_per_s?, &pair.spec)));
+    let slowest = pairs.min_by(|a, b| a.0.total_cmp(&b.0)).filter(|_| several && rate.is_some());
+    let between =
+        |spec: &String| words::ranks::hosts_of(report, spec).unwrap_or_else(|| spec.clone());
     [
         format_size(test.message_bytes()),
         if several { test.transfers.len().to_string() } else { String::new() },
@@ -90,21 +111,45 @@ fn row(test: &Test) -> [String; 8] {
         rate.and(test.span_seconds).map(format_seconds).unwrap_or_default(),
         text(rate),
         text(rate.map(|rate| 8.0 * rate)),
-        text(rate.and(slowest).filter(|_| several)),
-        match test.status {
-            Status::Pass | Status::Skipped => String::new(),
-            status => status.name().to_uppercase(),
-        },
+        text(slowest.map(|(rate, _)| rate)),
+        slowest.map(|(_, spec)| between(spec)).unwrap_or_default(),
+        if test.status == Status::Skipped { String::new() } else { words::result(test.status) },
     ]
 }
 
-/// The first few damaged sizes, and any that could not finish.
-fn troubles(tests: &[&Test]) -> Vec<String> {
-    let failed =
-        tests.iter().filter(|test| ![Status::Pass, Status::Skipped].contains(&test.status));
-    let shown =
-        failed.enumerate().filter(|(index, test)| *index < DETAILED_SIZES || test.reason.is_some());
+/// The first fault of each kind between each pair, with how many others are like it.
+pub(super) fn folded_faults(report: &Report, tests: &[&Test]) -> Vec<String> {
+    let faults = tests.iter().flat_map(|&test| {
+        let pairs = test.transfers.iter();
+        pairs.flat_map(move |pair| pair.faults.iter().map(move |fault| (test, &pair.spec, fault)))
+    });
+    let counts = faults.clone().counts_by(|(_, spec, fault)| (spec, fault.kind.name()));
+    let firsts = faults.unique_by(|&(_, spec, fault)| (spec, fault.kind.name()));
+    let shown = firsts.take(SHOWN_FAULTS).map(|(test, spec, fault)| {
+        let more = match counts[&(spec, fault.kind.name())] - 1 {
+            0 => String::new(),
+            more => format!(" (and {more} more like it)"),
+        };
+        let (pair, size) = (words::ranks::spec(report, spec), format_size(test.message_bytes()));
+        format!(
+            "{pair} at {size}, {}{more}",
+            words::ranks::with_hosts(report, &words::fault(fault))
+        )
+    });
+    let others = counts.len().saturating_sub(SHOWN_FAULTS);
     shown
-        .flat_map(|(_, test)| [format!("{}:", test.name)].into_iter().chain(words::trouble(test)))
+        .chain((others > 0).then(|| format!("and {others} more of other kinds or pairs")))
         .collect()
+}
+
+/// The damage, and the sizes that could not finish.
+fn troubles(report: &Report, tests: &[&Test]) -> Vec<String> {
+    let faults = folded_faults(report, tests).into_iter();
+    let mut lines: Vec<_> = faults.flat_map(|text| words::paragraph(2, &text)).collect();
+    for test in tests.iter().filter(|test| test.status != Status::Skipped && test.reason.is_some())
+    {
+        lines.push(format!("{}:", test.name));
+        lines.extend(words::reason(report, test));
+    }
+    lines
 }

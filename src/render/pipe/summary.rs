@@ -1,13 +1,20 @@
 //! A transport's result in a few lines.
 
 use crate::render::words::{self, paragraph};
-use crate::report::{Corruption, RateDrop, RateDropKind, Report, TransportSummary};
+use crate::report::{Corruption, RateDrop, RateDropKind, Report, ReuseTrial, TransportSummary};
 use crate::units::{format_seconds, format_size};
 
 pub(super) fn lines(report: &Report, summary: &TransportSummary) -> Vec<String> {
     let mut lines = vec![format!("{}: {}", summary.transport, summary.status.name())];
     if let Some(latency) = &summary.latency {
-        let p99 = latency.p99_seconds.map(|p99| format!(", p99 {}", format_seconds(p99)));
+        let round_trips = report
+            .tests_of(&summary.transport)
+            .next()
+            .and_then(|test| Some(test.messages.as_ref()?.repeats.saturating_mul(test.iterations)));
+        let p99 = latency
+            .p99_seconds
+            .filter(|_| round_trips >= Some(words::LEAST_FOR_P99))
+            .map(|p99| format!(", p99 {}", format_seconds(p99)));
         let (median, size) = (format_seconds(latency.median_seconds), format_size(latency.bytes));
         lines.push(format!(
             "  latency: median {median}{}, one way at {size}",
@@ -23,7 +30,7 @@ pub(super) fn lines(report: &Report, summary: &TransportSummary) -> Vec<String> 
     );
     lines.extend(summary.drops.iter().map(drop));
     if let Some(found) = &summary.corruption {
-        lines.extend(corruption(report, found));
+        lines.extend(corruption(report, summary, found));
     }
     lines
 }
@@ -36,7 +43,29 @@ fn drop(drop: &RateDrop) -> String {
     format!("  {kind} at {size}: {rate} GB/s, after {previous} at {previous_size}")
 }
 
-fn corruption(report: &Report, found: &Corruption) -> Vec<String> {
+/// What the trial with reused buffers shows.
+pub(in crate::render) fn conclusion(trial: &ReuseTrial) -> String {
+    let size = format_size(trial.bytes);
+    match (trial.corrupt_when_reused, trial.corrupt_when_remapped) {
+        (true, _) => format!(
+            "not a stale registration cache: messages of {size} are damaged in buffers that are never freed, too"
+        ),
+        (false, true) => format!(
+            "a stale registration cache: messages of {size} are intact in buffers that are never freed, and damaged again in remapped ones"
+        ),
+        (false, false) => format!(
+            "whether a registration cache is stale is unknown: messages of {size} were intact in a second trial, in remapped buffers too"
+        ),
+    }
+}
+
+/// Which parts of the MPI library carried the messages, where it tells.
+pub(in crate::render) fn carrier(summary: &TransportSummary) -> Option<String> {
+    let device = summary.details.get("device").map(|device| format!(", on {device}"));
+    Some(format!("carried by: {}{}", summary.details.get("component")?, device.unwrap_or_default()))
+}
+
+fn corruption(report: &Report, summary: &TransportSummary, found: &Corruption) -> Vec<String> {
     let kinds: Vec<_> = found.kinds.iter().map(|kind| kind.name()).collect();
     let mut facts = vec![
         format!("damage: {}, in {}", kinds.join(", "), words::count(found.failed_sizes, "size")),
@@ -52,6 +81,7 @@ fn corruption(report: &Report, found: &Corruption) -> Vec<String> {
             clean => format!("clean transports: {}", clean.join(", ")),
         },
     ];
+    facts.extend(summary.reuse_trial.iter().map(conclusion).chain(carrier(summary)));
     if let Some(mpi) = &report.mpi {
         let settings: Vec<_> =
             mpi.settings.iter().map(|(name, value)| format!("{name}={value}")).collect();

@@ -45,7 +45,7 @@ fn tables(report: &Report, tables: &[Table]) -> Vec<String> {
         let tests: Vec<_> = new.filter_map(|index| report.tests.get(index)).collect();
         lines.extend(words::ranks::of_table(report, table, &tests));
         for test in &tests {
-            let trouble = words::trouble(test);
+            let trouble = words::trouble_in(report, test);
             if !trouble.is_empty() && tests.len() > 1 {
                 lines.push(format!("  In {}:", short_name(test)));
             }
@@ -59,12 +59,20 @@ fn tables(report: &Report, tables: &[Table]) -> Vec<String> {
         lines.push("Rates are GB/s (10^9 bytes a second) of payload, each byte once.".into());
     }
     if report.cluster.as_ref().is_some_and(|cluster| cluster.replicated) {
-        lines.push("Each cell is the mean over the ranks.".into());
+        lines.push(
+            "Each cell is the mean over the ranks, or in brackets the worst rank if that one lags."
+                .into(),
+        );
     }
     lines.extend(words::ending(report));
-    for best in tables.iter().filter_map(|table| table.best.as_ref()) {
+    for (table, best) in tables.iter().filter_map(|table| Some((table, table.best.as_ref()?))) {
         let rate = words::rate(Some(best.gb_per_s));
-        lines.extend([format!("The best setting, at {rate} GB/s:"), format!("  {}", best.command)]);
+        lines.extend(match table.tie() {
+            Some(tie) => vec![format!("{tie}, {rate} GB/s.")],
+            None => {
+                vec![format!("The best setting, at {rate} GB/s:"), format!("  {}", best.command)]
+            }
+        });
     }
     lines
 }
@@ -75,20 +83,6 @@ fn short_name(test: &Test) -> &str {
     rest.and_then(|rest| rest.strip_prefix("; ")).unwrap_or(&test.name)
 }
 
-/// The first note of each kind, and how many more there are.
 fn notes(tests: &[&Test]) -> Vec<String> {
-    let all = || tests.iter().flat_map(|&test| test.notes.iter().map(move |note| (test, note)));
-    let (mut lines, mut codes) = (Vec::new(), BTreeSet::new());
-    for (test, note) in all().filter(|(_, note)| codes.insert(&note.code)) {
-        let mut note = note.clone();
-        if tests.len() > 1 {
-            note.text = format!("in {}: {}", short_name(test), note.text);
-        }
-        match all().filter(|(_, other)| other.code == note.code).count() - 1 {
-            0 => {}
-            more => note.text += &format!(" (and {more} more like it)"),
-        }
-        lines.extend(words::note(2, &note));
-    }
-    lines
+    words::first_notes(tests, |test| format!("in {}", short_name(test)))
 }

@@ -14,7 +14,7 @@ pub(super) fn lines(report: &Report, totals: &Totals) -> Vec<String> {
     for (number, test) in failed.enumerate() {
         lines.push(format!("{}: {}", test.name, test.status.name()));
         if number < DETAILED_FAILURES {
-            lines.extend(words::trouble(test));
+            lines.extend(words::trouble_in(report, test));
         }
         let (line, flags) = (test.line.as_deref().unwrap_or_default(), report.rerun_flags());
         lines.extend([format!("  busmark run '{line}'{flags}"), String::new()]);

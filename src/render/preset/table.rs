@@ -22,9 +22,10 @@ pub(super) fn lines(table: &Table, report: &Report) -> Vec<String> {
         [label.clone()].into_iter().chain(blanks).collect()
     };
     let mut rows: Vec<Vec<String>> = table.rows.iter().map(blank_row).collect();
+    let is_tied = table.tie().is_some();
     for cell in &table.cells {
         if let Some(slot) = rows.get_mut(cell.row).and_then(|row| row[1..].get_mut(cell.column)) {
-            *slot = marked(cell, table);
+            *slot = marked(cell, table, is_tied, report);
         }
     }
     match table.kind {
@@ -45,7 +46,7 @@ pub(super) fn lines(table: &Table, report: &Report) -> Vec<String> {
     if matches!(table.kind, TableKind::AllToAll | TableKind::Rings) {
         remarks.extend(all_to_all::totals(table, report));
     }
-    remarks.extend(singled_out(table));
+    remarks.extend(singled_out(table, report));
     lines.extend(remarks.iter().flat_map(|text| words::paragraph(2, text)));
     lines
 }
@@ -64,12 +65,12 @@ fn figure(cell: &Cell) -> String {
     }
 }
 
-fn marked(cell: &Cell, table: &Table) -> String {
-    let is_best = table.best.as_ref().is_some_and(|best| cell.test == Some(best.test));
-    match (cell.odd, is_best) {
-        (true, _) => format!("[{}]", figure(cell)),
-        (_, true) => format!("*{}", figure(cell)),
-        _ => figure(cell),
+fn marked(cell: &Cell, table: &Table, is_tied: bool, report: &Report) -> String {
+    match words::ranks::lagging(report, cell) {
+        Some((worst, _)) => format!("[{worst}]"),
+        None if cell.odd => format!("[{}]", figure(cell)),
+        None if !is_tied && table.is_among_best(cell) => format!("*{}", figure(cell)),
+        None => figure(cell),
     }
 }
 
@@ -107,12 +108,21 @@ fn spreads(table: &Table) -> Vec<String> {
 }
 
 /// Names the corrupt cells, and then the odd ones from the slowest up.
-fn singled_out(table: &Table) -> Vec<String> {
+fn singled_out(table: &Table, report: &Report) -> Vec<String> {
     let is_corrupt = |cell: &&Cell| cell.status == Status::Corrupt && cell.transfer.is_some();
     let corrupt = table.cells.iter().filter(is_corrupt);
     let mut texts: Vec<_> =
         corrupt.map(|cell| format!("Corrupt: {}", table.name_of(cell))).collect();
-    let odd = table.cells.iter().filter(|cell| cell.odd);
+    texts.extend(table.cells.iter().filter_map(|cell| {
+        let (worst, rank) = words::ranks::lagging(report, cell)?;
+        Some(format!(
+            "Odd: {}, [{worst}] for {rank}, where the mean is {}",
+            table.name_of(cell),
+            figure(cell)
+        ))
+    }));
+    let odd =
+        table.cells.iter().filter(|cell| cell.odd && words::ranks::lagging(report, cell).is_none());
     let odd = odd.filter_map(|cell| Some((cell.share_of_siblings?, cell)));
     texts.extend(odd.sorted_by(|a, b| a.0.total_cmp(&b.0)).map(|(share, cell)| {
         let (name, kind) = (table.name_of(cell), cell.siblings.as_deref().unwrap_or_default());

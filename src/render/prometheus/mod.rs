@@ -6,7 +6,9 @@ mod exposition;
 use exposition::{Exposition, Gauge, Labels};
 
 use crate::report::load::saved_word;
-use crate::report::{ChangeKind, ComparedReport, Report, Test, Transfer, seconds_since_epoch};
+use crate::report::{
+    ChangeKind, ComparedReport, PathKind, Report, Test, Transfer, seconds_since_epoch,
+};
 
 const INFO: Gauge = ("info", "Always 1, with busmark's version and the verdict as labels.");
 const EXIT_STATUS: Gauge =
@@ -27,6 +29,10 @@ const FINDING: Gauge = ("finding_status", "Always 1, with the rule's verdict as 
 const RANK: Gauge =
     ("rank_status", "Always 1, with the verdict on one of several ranks as a label.");
 const PATH: Gauge = ("path_status", "Always 1, with the verdict of check on a path as a label.");
+const PATH_RATE: Gauge =
+    ("path_bytes_per_second", "A path's rate as check shows it, counted as the label says.");
+const PATH_LIMIT: Gauge =
+    ("path_limit_bytes_per_second", "What the hardware allows the path, counted the same way.");
 const CULPRIT: Gauge = ("culprit", "Always 1, with a part at fault as labels.");
 const UNTESTED: Gauge = ("untested", "How many devices, paths and kinds check did not cover.");
 const COMPARED: Gauge =
@@ -45,6 +51,14 @@ pub(super) fn render(report: &Report) -> String {
     }
     for path in report.check.iter().flat_map(|check| &check.paths) {
         out.add(PATH, &[("path", &path.name), ("status", path.verdict.name())], 1.0);
+        let labels =
+            [("path", &*path.name), ("kind", &path.kind.name()), ("counts", counting(path.kind))];
+        out.add(PATH_RATE, &labels, bytes_per_second(path.gb_per_s));
+        out.add(
+            PATH_LIMIT,
+            &labels,
+            bytes_per_second(path.limit.as_ref().map(|limit| limit.gb_per_s)),
+        );
     }
     out.add(UNTESTED, &[], report.check.as_ref().map(|check| check.untested.len() as f64));
     for culprit in &report.culprits {
@@ -66,6 +80,14 @@ pub(super) fn render(report: &Report) -> String {
     let compared = report.comparison.iter().flat_map(|comparison| &comparison.reports);
     compared.for_each(|compared| add_compared(&mut out, compared));
     out.into_text()
+}
+
+fn counting(kind: PathKind) -> &'static str {
+    match kind {
+        PathKind::HostMemory | PathKind::GpuMemory | PathKind::MemoryTest => "traffic",
+        PathKind::Collective => "busbw",
+        _ => "payload",
+    }
 }
 
 fn bytes_per_second(gb_per_s: Option<f64>) -> Option<f64> {

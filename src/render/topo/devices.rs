@@ -1,10 +1,12 @@
 //! The lists of nodes, GPUs, NICs and versions.
 
+use std::collections::BTreeSet;
+
 use super::{nic_labels, node_label, or_unknown};
 use crate::render::grid::Grid;
 use crate::render::words::{paragraph, rate};
-use crate::system::System;
 use crate::system::survey::{Counter, Survey};
+use crate::system::{Gpu, System};
 use crate::text::ranges;
 use crate::units::approximate_size;
 
@@ -110,6 +112,25 @@ pub(super) fn gpu_links(system: &System, survey: &Survey) -> Vec<String> {
     if any { grid.lines() } else { Vec::new() }
 }
 
+pub(super) fn link_traffic(system: &System, survey: &Survey) -> Vec<String> {
+    let of_gpu =
+        |gpu: &Gpu| survey.card(&gpu.pci_address).map_or(&[][..], |card| &card.link_traffic);
+    let links: BTreeSet<_> = system.gpus.iter().flat_map(of_gpu).map(|one| one.link).collect();
+    let header = (0..system.gpus.len()).map(|index| format!("G{index}"));
+    let mut grid = Grid::new(2, ["link".into(), "data".into()].into_iter().chain(header));
+    for &link in &links {
+        for (way, label) in ["read", "written"].into_iter().enumerate() {
+            let cells = system.gpus.iter().map(|gpu| {
+                let own = of_gpu(gpu).iter().find(|one| one.link == link);
+                own.map(|one| approximate_size([one.read_bytes, one.written_bytes][way]))
+                    .unwrap_or_default()
+            });
+            grid.row([link.to_string(), label.into()].into_iter().chain(cells));
+        }
+    }
+    if links.is_empty() { Vec::new() } else { grid.lines() }
+}
+
 /// What a vendor knows each part by.
 pub(super) fn serials(system: &System) -> Vec<String> {
     let gpus =
@@ -134,7 +155,7 @@ pub(super) fn versions(system: &System, survey: &Survey) -> Vec<String> {
     survey.versions.iter().for_each(|(name, version)| grid.row([name, version]));
     let firmware =
         survey.cards.values().flat_map(|card| &card.firmware).filter(|(part, _)| *part != "vbios");
-    for (part, version) in firmware.collect::<std::collections::BTreeSet<_>>() {
+    for (part, version) in firmware.collect::<BTreeSet<_>>() {
         grid.row([&format!("GPU firmware, {part}"), version]);
     }
     grid.lines().split_off(1)

@@ -37,6 +37,7 @@ pub(super) fn lines(report: &Report) -> Vec<String> {
         ("RDMA NICs", devices::nics(system)),
         ("PCIe tree, with each link as it runs now", tree::lines(system, survey)),
         ("NVLink and xGMI, in one direction", devices::gpu_links(system, survey)),
+        ("Traffic on each link since the driver was loaded", devices::link_traffic(system, survey)),
     ];
     sections.extend(matrices::all(system, survey));
     sections.push(("Serial numbers", devices::serials(system)));

@@ -67,6 +67,14 @@ pub(in crate::render) fn csv(report: &Report) -> String {
         );
         let firmware = survey.card(&gpu.pci_address).into_iter().flat_map(|card| &card.firmware);
         rows.add(&item, "", firmware.map(|(part, version)| (&**part, cell(Some(version)))));
+        for one in survey.card(&gpu.pci_address).into_iter().flat_map(|card| &card.link_traffic) {
+            let counts = [("read_bytes", one.read_bytes), ("written_bytes", one.written_bytes)];
+            rows.add(
+                &format!("{item}:{}", one.link),
+                "",
+                counts.map(|(name, bytes)| (name, cell(Some(bytes)))),
+            );
+        }
         for (peer, link) in gpu.peers.iter().enumerate() {
             let Some(way) = survey.connection(system, index, peer) else { continue };
             rows.add(

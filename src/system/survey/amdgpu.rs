@@ -87,6 +87,7 @@ fn card(root: &Sysroot, gpu: &PciDevice, topology: &Topology) -> Card {
         other_processes: topology.users(root, &gpu.address),
         special_modes,
         links: topology.links(root, &gpu.address),
+        link_traffic: metrics.as_deref().and_then(gpu_metrics::traffic).unwrap_or_default(),
         xgmi: metrics.and_then(|table| gpu_metrics::xgmi(&table)),
         ..Card::default()
     }

@@ -56,6 +56,9 @@ pub(crate) struct Card {
     /// Its NVLink-C2C links to a Grace CPU, up or down.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub c2c_links: Vec<GpuLink>,
+    /// What each of its NVLinks or xGMI links has carried, where the driver counts that.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub link_traffic: Vec<LinkTraffic>,
 }
 
 impl Card {
@@ -95,6 +98,29 @@ impl XgmiState {
     /// Of one link, in one direction.
     pub(crate) fn gb_per_s(&self) -> Option<f64> {
         Some(f64::from(self.lanes?) * f64::from(self.gbit_per_s?) / 8.0)
+    }
+}
+
+/// The data that one link has carried since the driver was loaded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct LinkTraffic {
+    /// The driver's number for the link.
+    pub link: u32,
+    /// On NVLink, what was received.
+    pub read_bytes: u64,
+    /// On NVLink, what was sent.
+    pub written_bytes: u64,
+}
+
+impl LinkTraffic {
+    /// Both drivers count KiB.
+    pub(super) fn of_kib(link: u32, read: u64, written: u64) -> Self {
+        Self {
+            link,
+            read_bytes: read.saturating_mul(1024),
+            written_bytes: written.saturating_mul(1024),
+        }
     }
 }
 

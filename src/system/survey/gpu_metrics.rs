@@ -1,7 +1,7 @@
 //! The state of the xGMI links in amdgpu's `gpu_metrics` table. The layouts are those of the
 //! kernel's `kgd_pp_interface.h`.
 
-use super::cards::XgmiState;
+use super::cards::{LinkTraffic, XgmiState};
 
 pub(super) const MAX_TABLE_BYTES: u64 = 16 << 10;
 const LINKS: usize = 8;
@@ -10,6 +10,8 @@ const ACTIVE: u16 = 1;
 /// From version 1.9 on, each field follows a tag that holds one of these.
 const WIDTH_ID: u64 = 18;
 const SPEED_ID: u64 = 19;
+const READ_ID: u64 = 29;
+const WRITTEN_ID: u64 = 30;
 const STATUS_ID: u64 = 31;
 
 /// `None` for a version that is not known, or that says nothing of the links.
@@ -19,7 +21,9 @@ pub(super) fn xgmi(table: &[u8]) -> Option<XgmiState> {
         [1, 5] => (116, 118, None),
         [1, 6] => (64, 66, None),
         [1, 7 | 8] => (72, 74, Some(264)),
-        [1, 9] => (tagged(table, WIDTH_ID)?, tagged(table, SPEED_ID)?, tagged(table, STATUS_ID)),
+        [1, 9] => {
+            (tagged(table, WIDTH_ID, 2)?, tagged(table, SPEED_ID, 2)?, tagged(table, STATUS_ID, 2))
+        }
         _ => return None,
     };
     let word = |at: usize| Some(u16::from_le_bytes(*table.get(at..)?.first_chunk()?));
@@ -37,15 +41,35 @@ pub(super) fn xgmi(table: &[u8]) -> Option<XgmiState> {
     (state != XgmiState::default()).then_some(state)
 }
 
-/// Where the field with this ID starts, if it is one of 16-bit words.
-fn tagged(table: &[u8], id: u64) -> Option<usize> {
+/// The links that have carried data. The table has entries for links that the card lacks, too.
+pub(super) fn traffic(table: &[u8]) -> Option<Vec<LinkTraffic>> {
+    let starts = match table.get(2..4)? {
+        [1, 4] => [104, 168],
+        [1, 5] => [176, 240],
+        [1, 6] => [128, 192],
+        [1, 7 | 8] => [136, 200],
+        [1, 9] => [tagged(table, READ_ID, 8)?, tagged(table, WRITTEN_ID, 8)?],
+        _ => return None,
+    };
+    let of_link = |link: usize| {
+        let count =
+            |start: usize| Some(u64::from_le_bytes(*table.get(start + 8 * link..)?.first_chunk()?));
+        let [read, written] = starts.map(|start| count(start).filter(|&count| count != u64::MAX));
+        let (read, written) = read.zip(written).filter(|&counts| counts != (0, 0))?;
+        Some(LinkTraffic::of_kib(link as u32, read, written))
+    };
+    Some((0..LINKS).filter_map(of_link).collect())
+}
+
+/// Where the field with this ID starts, if its words have this many bytes.
+fn tagged(table: &[u8], id: u64, word_bytes: usize) -> Option<usize> {
     let fields = u32::from_le_bytes(*table.get(4..)?.first_chunk()?);
     let mut at = 8;
     for _ in 0..fields {
         let tag = u64::from_le_bytes(*table.get(at..)?.first_chunk()?);
         let (bytes_each, count) = (1 << ((tag >> 20 & 0xf) / 2), (tag & 0x3ff) as usize);
         if tag >> 10 & 0x3ff == id {
-            return (bytes_each == 2).then_some(at + 8);
+            return (bytes_each == word_bytes).then_some(at + 8);
         }
         at += 8 + bytes_each * count;
     }

@@ -6,7 +6,7 @@ use nvml_wrapper::Device;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper_sys::bindings::{self as sys, field_id::*};
 
-use super::cards::{Fabric, GpuLink};
+use super::cards::{Fabric, GpuLink, LinkTraffic};
 use super::nvml::{SUCCESS, call};
 use super::sample::{Counter, DeviceState};
 
@@ -72,6 +72,16 @@ pub(super) fn links(device: &Device) -> Option<Vec<GpuLink>> {
     Some(links.into_iter().map(with_rate).collect())
 }
 
+/// The payload that each of the first `count` links has carried.
+pub(super) fn traffic(device: &Device, count: u32) -> Vec<LinkTraffic> {
+    let fields = [NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX];
+    let [received, sent] = fields.map(|field| field_of_links(device, field, 0..count));
+    let of_link = |(link, (received, sent)): (u32, (Option<u64>, Option<u64>))| {
+        Some(LinkTraffic::of_kib(link, received?, sent?))
+    };
+    (0..).zip(received.into_iter().zip(sent)).filter_map(of_link).collect()
+}
+
 fn c2c_link_count(device: &Device) -> u32 {
     let count = sum_of_fields(device, NVML_FI_DEV_C2C_LINK_COUNT, 0..1);
     count.unwrap_or(0).min(MAX_LINKS.into()) as u32
@@ -119,6 +129,10 @@ fn rate(device: &Device, field: u32, link: u32) -> Option<f64> {
 
 /// The sum of a field over those of the links that have it.
 fn sum_of_fields(device: &Device, field: u32, links: Range<u32>) -> Option<u64> {
+    field_of_links(device, field, links).into_iter().flatten().reduce(u64::saturating_add)
+}
+
+fn field_of_links(device: &Device, field: u32, links: Range<u32>) -> Vec<Option<u64>> {
     let request = |link| sys::nvmlFieldValue_t {
         fieldId: field,
         scopeId: link,
@@ -129,15 +143,19 @@ fn sum_of_fields(device: &Device, field: u32, links: Range<u32>) -> Option<u64> 
         value: sys::nvmlValue_t { ullVal: 0 },
     };
     let mut values: Vec<_> = links.map(request).collect();
-    let get = device.nvml().lib().nvmlDeviceGetFieldValues.as_ref().ok()?;
+    let get = device.nvml().lib().nvmlDeviceGetFieldValues.as_ref().ok();
+    let Some(get) = get.filter(|_| !values.is_empty()) else { return Vec::new() };
     // SAFETY: it fills in as many values as it is told there are.
     let status = unsafe { get(device.handle(), values.len() as i32, values.as_mut_ptr()) };
-    let answered = values.iter().filter(|value| status == SUCCESS && value.nvmlReturn == SUCCESS);
+
     let number = |value: &sys::nvmlFieldValue_t| {
         // SAFETY: all eight bytes were initialised, and any bits are a valid integer.
         let (narrow, wide) = unsafe { (value.value.uiVal, value.value.ullVal) };
         let is_narrow = value.valueType == sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT;
         if is_narrow { narrow.into() } else { wide }
     };
-    answered.map(number).reduce(u64::saturating_add)
+    values
+        .iter()
+        .map(|value| (status == SUCCESS && value.nvmlReturn == SUCCESS).then(|| number(value)))
+        .collect()
 }

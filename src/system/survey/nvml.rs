@@ -141,7 +141,7 @@ fn card(device: &Device, confidential: bool) -> Card {
     let modes = [(MIG, mig), (VGPU, vgpu), (CONFIDENTIAL, confidential)];
     let watts = |milliwatts: Result<u32, NvmlError>| milliwatts.ok().map(|power| power / 1000);
     let default_clock = device.default_applications_clock(Clock::Graphics).unwrap_or(0);
-    Card {
+    let card = Card {
         name: device.name().ok(),
         serial: device.serial().ok(),
         uuid: device.uuid().ok(),
@@ -181,7 +181,8 @@ fn card(device: &Device, confidential: bool) -> Card {
         links: nvlink::links(device),
         c2c_links: nvlink::c2c_links(device),
         ..Card::default()
-    }
+    };
+    Card { link_traffic: nvlink::traffic(device, link_count(&card)), ..card }
 }
 
 fn other_processes(device: &Device) -> Option<u32> {

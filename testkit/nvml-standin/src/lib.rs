@@ -51,6 +51,8 @@ impl Card {
         let c2c_is_up = self.c2c_links.get(link as usize);
         match field {
             90 => Some((VALUE_IS_U32, if self.blackwell { 50_000 } else { 25_000 })),
+            // The KiB of data sent and received.
+            138 | 139 => (link < self.nvlinks).then(|| (VALUE_IS_U64, u64::from(field + link))),
             161..=163 if !self.blackwell => Some(counter()),
             208 | 211 | 213..=215 | 221 if self.blackwell => Some(counter()),
             170 => c2c_is_up.map(|_| (VALUE_IS_U32, self.c2c_links.len() as u64)),

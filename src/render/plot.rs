@@ -10,10 +10,11 @@ const LABEL_WIDTH: usize = 13;
 /// Fewer doublings of the size than this make no curve.
 const LEAST_OCTAVES: f64 = 1.0;
 
-pub(super) fn lines(tests: &[&Test]) -> Vec<String> {
+/// `point` gives a test's size and its rate.
+pub(super) fn lines(tests: &[&Test], point: impl Fn(&Test) -> (u64, Option<f64>)) -> Vec<String> {
     let tests: Vec<_> = tests.iter().filter(|test| test.status != Status::Skipped).collect();
-    let sizes = tests.iter().map(|test| test.message_bytes());
-    let top = tests.iter().filter_map(|test| test.aggregate_gb_per_s).reduce(f64::max);
+    let sizes = tests.iter().map(|test| point(test).0);
+    let top = tests.iter().filter_map(|test| point(test).1).reduce(f64::max);
     let (Some(first), Some(last), Some(top)) = (sizes.clone().min(), sizes.max(), top) else {
         return Vec::new();
     };
@@ -25,8 +26,9 @@ pub(super) fn lines(tests: &[&Test]) -> Vec<String> {
         |share: f64, cells: usize| ((share * (cells - 1) as f64).round() as usize).min(cells - 1);
     let (mut rows, mut axis) = ([[' '; COLUMNS]; ROWS], ['-'; COLUMNS]);
     for test in &tests {
-        let column = cell(octaves(test.message_bytes()) / octaves(last), COLUMNS);
-        match test.aggregate_gb_per_s {
+        let (bytes, rate) = point(test);
+        let column = cell(octaves(bytes) / octaves(last), COLUMNS);
+        match rate {
             Some(rate) => rows[ROWS - 1 - cell(rate / top, ROWS)][column] = '*',
             None if test.status == Status::Corrupt => axis[column] = 'X',
             None => {}

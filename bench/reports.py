@@ -1,10 +1,12 @@
-"""Times `busmark compare` on a fleet of 1,000 reports, against its budget of 5 s and 500 MB.
+"""Times `busmark compare` on a fleet of 1,000 hosts, and on 30 nights of it, against its budgets.
 
 The fleet is made from one saved report: each copy gets its own host name and slightly different
-rates, and one node is half as fast. The comparison must name that node and no other.
+rates. One node is half as fast, or in a history loses 1% a night through the second half of it.
+The comparison must name that node and no other.
 """
 
 import argparse
+import datetime
 import json
 import os
 import random
@@ -17,21 +19,30 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-MAX_SECONDS = 5
-MAX_MEGABYTES = 500
+# Seconds and megabytes.
+FLEET_BUDGET = (5, 500)
+HISTORY_BUDGET = (60, 1000)
 ODD_HOST = "node7"
+FIRST_NIGHT = datetime.date(2026, 6, 1)
 
 
-def write_fleet(template: str, nodes: int, folder: Path) -> None:
-    chance = random.Random(1)
+def write_fleet(template: str, nodes: int, folder: Path, night: int, odd_speed: float) -> None:
+    chance = random.Random(night)
+    day = FIRST_NIGHT + datetime.timedelta(days=night)
     for number in range(nodes):
         report = json.loads(template)
         report["host"] = report["system"]["host"] = host = f"node{number}"
-        for test in report["tests"]:
-            speed = chance.gauss(1, 0.005) * (0.5 if host == ODD_HOST else 1)
+        report["started"] = f"{day}T02:00:00Z"
+        speeds = [
+            chance.gauss(1, 0.005) * (odd_speed if host == ODD_HOST else 1) for _ in report["tests"]
+        ]
+        for test, speed in zip(report["tests"], speeds):
             for transfer in test["transfers"]:
                 scale(transfer, speed)
-        (folder / f"{host}.json").write_text(json.dumps(report, indent=2))
+        for path in report.get("check", {}).get("paths", []):
+            if path["test"] is not None and path["gb_per_s"] is not None:
+                path["gb_per_s"] *= speeds[path["test"]]
+        (folder / f"{host}-{day}.json").write_text(json.dumps(report, indent=2))
 
 
 def scale(transfer: Any, speed: float) -> None:
@@ -40,11 +51,10 @@ def scale(transfer: Any, speed: float) -> None:
         transfer["gb_per_s"] *= speed
 
 
-def compare(busmark: str, folder: Path) -> tuple[float, float]:
+def compare(command: list[str]) -> tuple[float, float]:
     """The seconds and the peak megabytes of one comparison."""
     start = time.perf_counter()
-    command = [busmark, "compare", str(folder), "--format", "json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen([*command, "--format", "json"], stdout=subprocess.PIPE) as process:
         assert process.stdout is not None
         output = process.stdout.read()
         _, _, usage = os.wait4(process.pid, 0)
@@ -61,21 +71,26 @@ def main() -> None:
     parser.add_argument("report", type=Path, help="a node's report, saved as JSON")
     parser.add_argument("--busmark", default=str(ROOT / "target/release/busmark"))
     parser.add_argument("--nodes", type=int, default=1000)
+    parser.add_argument("--history", action="store_true", help="time --history on 30 nights")
     parser.add_argument("--runs", type=int, default=5)
     arguments = parser.parse_args()
+    odd_speeds = [0.99 ** max(0, night - 14) for night in range(30)] if arguments.history else [0.5]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        write_fleet(arguments.report.read_text(), arguments.nodes, folder)
+        for night, odd_speed in enumerate(odd_speeds):
+            write_fleet(arguments.report.read_text(), arguments.nodes, folder, night, odd_speed)
         size = sum(file.stat().st_size for file in folder.iterdir()) / 1e6
-        runs = [compare(arguments.busmark, folder) for _ in range(arguments.runs)]
+        command = [arguments.busmark, "compare", *["--history"] * arguments.history, name]
+        runs = [compare(command) for _ in range(arguments.runs)]
     seconds = statistics.median(seconds for seconds, _ in runs)
     megabytes = max(megabytes for _, megabytes in runs)
-    met = "yes" if seconds <= MAX_SECONDS and megabytes <= MAX_MEGABYTES else "NO"
+    max_seconds, max_megabytes = HISTORY_BUDGET if arguments.history else FLEET_BUDGET
+    met = "yes" if seconds <= max_seconds and megabytes <= max_megabytes else "NO"
     print("| Reports | On disk | Time | Peak memory | Target | Met |")
     print("|---|---|---|---|---|---|")
     print(
-        f"| {arguments.nodes} | {size:.0f} MB | {seconds:.2f} s | {megabytes:.0f} MB "
-        f"| {MAX_SECONDS} s, {MAX_MEGABYTES} MB | {met} |"
+        f"| {arguments.nodes * len(odd_speeds)} | {size:.0f} MB | {seconds:.2f} s "
+        f"| {megabytes:.0f} MB | {max_seconds} s, {max_megabytes} MB | {met} |"
     )
 
 

@@ -13,6 +13,7 @@ const OF_THIS_MACHINE: [&str; 5] =
 pub fn all() -> Vec<Trial> {
     trials![node::can_be_made();
         eight_h100s_pass,
+        topo_shows_the_traffic_on_each_nvlink,
         eight_b200s_pass_without_their_management_ports,
         gpus_that_share_switches_by_design_pass_with_a_note,
         eight_mi300xs_pass,
@@ -122,6 +123,12 @@ fn an_efa_node_passes_with_its_nics_untested() {
         (vec!["rdmap0", "G0 through rdmap0", "G1 through rdmap0"], 3)
     );
     assert!(!node.check("").stdout.contains("fit for use"));
+}
+
+fn topo_shows_the_traffic_on_each_nvlink() {
+    let node = Node::with_gpus(2).all_cards("nvlinks", 2);
+    let table = harness::run(&mut node.busmark("topo")).exits(0).stdout;
+    assert_holds(&table, "  1     read     140.0 KiB  140.0 KiB\n  1     written  139.0 KiB  139.0 KiB\n\n");
 }
 
 fn a_job_with_one_of_eight_gpus_has_no_warning() {

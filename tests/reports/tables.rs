@@ -8,7 +8,7 @@ use crate::rig::{Rig, Vendor};
 use crate::samples::{fixture, render};
 
 fn on_gpus(settings: Value, arguments: &str) -> harness::Finished {
-    Rig::new(Vendor::Nvidia).with(json!({ "gpus": 2 })).with(settings).run(arguments)
+    Rig::new(Vendor::Nvidia).with(json!({ "gpus": 2 })).with(settings).busmark(arguments)
 }
 
 /// The table with single spaces in place of its padding and wrapping.

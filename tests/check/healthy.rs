@@ -128,7 +128,10 @@ fn an_efa_node_passes_with_its_nics_untested() {
 fn topo_shows_the_traffic_on_each_nvlink() {
     let node = Node::with_gpus(2).all_cards("nvlinks", 2);
     let table = harness::run(&mut node.busmark("topo")).exits(0).stdout;
-    assert_holds(&table, "  1     read     140.0 KiB  140.0 KiB\n  1     written  139.0 KiB  139.0 KiB\n\n");
+    assert_holds(
+        &table,
+        "  1     read     140.0 KiB  140.0 KiB\n  1     written  139.0 KiB  139.0 KiB\n\n",
+    );
 }
 
 fn a_job_with_one_of_eight_gpus_has_no_warning() {

@@ -324,6 +324,16 @@ fn a_report_that_failed_by_itself_never_passes_uncompared() {
 }
 
 #[test]
+fn a_run_between_hosts_does_not_blame_the_host_that_saved_it() {
+    let mut new = node("a", 25.0, QUIET);
+    new["ranks"] = json!([{ "host": "a" }, { "host": "b" }]);
+    assert_eq!(
+        against(node("a", 50.0, QUIET), new, "--format json").exits(1).json()["culprits"],
+        json!([])
+    );
+}
+
+#[test]
 fn the_page_is_headed_with_the_fleets_counts() {
     let files = [("a", 50.0), ("b", 50.0), ("c", 25.0)]
         .map(|(host, rate)| (format!("{host}.json"), node(host, rate, QUIET)));

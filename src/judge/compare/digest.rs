@@ -52,6 +52,8 @@ pub(crate) struct Digest {
     pub(super) is_from_cluster: bool,
     /// Whether it is a rank that never told its host's name.
     pub(super) is_nameless: bool,
+    /// Whether its results are those of several hosts, of which `host` is only the first.
+    pub(super) spans_hosts: bool,
     /// In RFC 3339.
     pub(super) started: String,
     pub(super) status: Status,
@@ -128,6 +130,8 @@ impl Digest {
             rank: 0,
             is_from_cluster: false,
             is_nameless: false,
+            spans_hosts: report.check.is_none()
+                && report.ranks.iter().any(|one| one.host != report.host),
             started: report.started.clone(),
             status: report.status,
             cpu_model: report.system.cpu_model.clone(),

@@ -10,6 +10,8 @@ pub(super) mod noise;
 mod reference;
 mod settings;
 
+use std::collections::HashSet;
+
 pub(crate) use digest::{Digest, Names};
 
 use crate::error::{Error, Result};
@@ -62,7 +64,11 @@ pub(crate) fn fill(
         (b.status as u8).cmp(&(a.status as u8)).then(lowest_share(a).total_cmp(&lowest_share(b)))
     });
     report.notes.extend(notes);
-    report.culprits = reports.iter().filter_map(culprits::of).collect();
+    // A result between hosts does not tell which of them is at fault.
+    let shared: HashSet<_> =
+        digests.iter().filter(|one| one.spans_hosts).map(|one| &one.file).collect();
+    let of_one_host = reports.iter().filter(|one| !shared.contains(&one.file));
+    report.culprits = of_one_host.filter_map(culprits::of).collect();
     report.comparison = Some(Comparison { reference, tolerance, reports });
     Ok(())
 }

@@ -24,6 +24,7 @@ pub(super) fn of(file: &str, report: &Report, names: &Names) -> Vec<Digest> {
             host: node.name(),
             rank: node.rank,
             is_from_cluster: true,
+            spans_hosts: false,
             is_nameless: node.host.is_empty(),
             started: report.started.clone(),
             status: node.status,

@@ -9,9 +9,6 @@ use super::trend::{self, Bar, LASTING, Shift};
 use crate::report::{Change, ChangeKind, Series, Trend};
 use crate::stats::median;
 
-/// A loss that has not lasted yet must be this much deeper than any dip that passed.
-const DEEPER_THAN_DIPS: f64 = 1.25;
-
 pub(super) struct Track<'a> {
     pub figure: &'a Figure,
     /// Each report that measured it, by its index.
@@ -98,7 +95,8 @@ impl Track<'_> {
         let bar = self.bar(&values, usual.noise, threshold);
         let shift = trend::shift(&values, bar);
         let loss = shift.filter(Shift::is_loss);
-        let is_unconfirmed = loss.is_some_and(|loss| may_pass(loss, &values, bar, usual));
+        let is_unconfirmed =
+            loss.is_some_and(|loss| trend::may_pass(loss, &values, bar, usual.dips));
         let erratic = || trend::erratic(&values, bar).or_else(|| self.erratic_samples(threshold));
         let (kind, shift) = match (loss, erratic(), shift) {
             (Some(loss), None, _) if !is_unconfirmed => (ChangeKind::Slower, loss),
@@ -148,14 +146,4 @@ impl Track<'_> {
             values,
         }
     }
-}
-
-/// Whether a loss rests on the last one or two values, and as deep a dip has passed before.
-fn may_pass(loss: Shift, values: &[f64], bar: Bar, usual: Usual) -> bool {
-    (1..values.len()).zip(usual.dips).any(|(length, deepest)| {
-        let (earlier, last) = values.split_at(values.len() - length);
-        loss.before - trend::highest(last) < (DEEPER_THAN_DIPS * deepest).min(WIDEST_BAR)
-            && deepest > 0.0
-            && !trend::shift(earlier, bar).is_some_and(|shift| shift.is_loss())
-    })
 }

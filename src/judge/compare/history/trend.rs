@@ -13,6 +13,8 @@ const SIGMA_PER_DEVIATION: f64 = 1.4826;
 const LEAST_NOISE: f64 = 0.001;
 /// Fewer values than this say nothing of their own noise.
 const LEAST_FOR_NOISE: usize = 5;
+/// Up to this many standard deviations, a difference between two reports counts as noise.
+const USUAL_SIGMAS: f64 = 3.0;
 /// A value this many standard deviations from its neighbours is an outlier.
 const OUTLIER_SIGMAS: f64 = 3.5;
 /// What a ramp must gain, in variances, for each of its ends that is not an end of the series.
@@ -21,6 +23,8 @@ const COST_OF_AN_END: f64 = 4.0;
 const AS_GOOD: f64 = 12.0;
 /// A level that holds for this many reports is no outlier.
 pub(super) const LASTING: usize = 3;
+/// A loss that has not lasted yet must be this much deeper than any dip that passed.
+const DEEPER_THAN_DIPS: f64 = 1.25;
 /// A series is erratic if half of this many last values dip, and the earlier ones seldom did.
 const RECENT: usize = 10;
 
@@ -79,8 +83,12 @@ pub(super) fn noise(values: &[f64]) -> f64 {
     let of = |values: &[f64]| {
         let steps: Vec<_> = values.windows(2).map(|pair| pair[1] - pair[0]).collect();
         let slope = median(&steps).filter(|_| values.len() >= LEAST_FOR_NOISE)?;
-        let deviation = median(&Vec::from_iter(steps.iter().map(|step| (step - slope).abs())))?;
-        Some(SIGMA_PER_DEVIATION * deviation / std::f64::consts::SQRT_2)
+        let deviations = || steps.iter().map(|step| (step - slope).abs());
+        let rough = SIGMA_PER_DEVIATION * median(&Vec::from_iter(deviations()))?;
+        // The median finds the outliers, and the mean square of the rest is the steadier estimate.
+        let squares: Vec<_> =
+            deviations().filter(|&one| one <= USUAL_SIGMAS * rough).map(|one| one * one).collect();
+        Some((squares.iter().sum::<f64>() / squares.len() as f64 / 2.0).sqrt())
     };
     let early = of(&values[..values.len() / 2]).map_or(f64::INFINITY, |noise| 2.0 * noise);
     of(values).unwrap_or(0.0).min(early).max(LEAST_NOISE)
@@ -93,7 +101,7 @@ pub(super) fn deepest_dip(values: &[f64], length: usize, bar: Bar) -> f64 {
     depths.filter(|&depth| depth > bar.sigmas * bar.noise).fold(0.0, f64::max)
 }
 
-pub(super) fn highest(values: &[f64]) -> f64 {
+fn highest(values: &[f64]) -> f64 {
     values.iter().copied().fold(f64::NEG_INFINITY, f64::max)
 }
 
@@ -104,7 +112,7 @@ pub(super) fn shift(values: &[f64], bar: Bar) -> Option<Shift> {
     if !bar.exceeds_tolerance(0.0, 1.5 * (lowest - highest(values))) {
         return None;
     }
-    let (values, mut levels) = (without_outliers(values, bar.noise), Vec::new());
+    let (values, mut levels) = (without_dips(values, bar.noise), Vec::new());
     segment(&values, Level { span: 0..values.len(), value: 0.0 }, bar, &mut levels);
     let (present, earlier) = levels.split_last()?;
     let from = |index: usize| {
@@ -123,6 +131,21 @@ pub(super) fn shift(values: &[f64], bar: Bar) -> Option<Shift> {
     let is_best = |&at: &usize| best - earlier[at].value <= 2.0 * bar.noise;
     let losses = lasting.filter(is_best).rev().filter_map(from).find(Shift::is_loss);
     losses.or_else(|| from(0))
+}
+
+/// Whether a loss rests on the last one or two values, and as deep a dip has passed before.
+/// `dips` has the deepest of each length. The loss of half the speed is never taken for one.
+pub(super) fn may_pass(loss: Shift, values: &[f64], bar: Bar, dips: [f64; LASTING - 1]) -> bool {
+    let depth = loss.before - highest(&values[values.len().saturating_sub(LASTING)..]);
+    // The mildest of three values may fall a little short of the tolerance by chance.
+    let has_lasted = depth > (2.0 * bar.noise).max(0.8 * bar.tolerance);
+    !has_lasted
+        && (1..values.len()).zip(dips).any(|(length, deepest)| {
+            let (earlier, last) = values.split_at(values.len() - length);
+            loss.before - highest(last) < (DEEPER_THAN_DIPS * deepest).min(std::f64::consts::LN_2)
+                && deepest > 0.0
+                && !shift(earlier, bar).is_some_and(|shift| shift.is_loss())
+        })
 }
 
 /// The first of the recent values that dip, with the usual level and the level of the dips.
@@ -146,21 +169,16 @@ pub(super) fn erratic(values: &[f64], bar: Bar) -> Option<Shift> {
     Some(Shift { onset, is_drift: false, before, now })
 }
 
-/// Puts the median of five neighbours in place of each value that strays from it. That leaves
+/// Raises each value that lies far under the median of its neighbours to that median, which leaves
 /// steps and drifts as they are. The last value stays, since nothing tells whether it will last.
-fn without_outliers(values: &[f64], noise: f64) -> Vec<f64> {
-    let smooth = |(at, &value): (usize, &f64)| {
-        let is_inside = at >= 2 && at + 2 < values.len();
-        let around = match values.len() - at {
-            1 => return value,
-            2 if at > 0 => &values[at - 1..],
-            _ => &values[at.saturating_sub(2)..(at.max(2) + 3).min(values.len())],
-        };
+fn without_dips(values: &[f64], noise: f64) -> Vec<f64> {
+    let raise = |(at, &value): (usize, &f64)| {
+        let reach = (values.len() - 1 - at).min(2);
+        let around = &values[at.saturating_sub(reach)..=at + reach];
         let usual = median(around).unwrap_or(value);
-        let distance = if is_inside { (usual - value).abs() } else { usual - value };
-        if distance > OUTLIER_SIGMAS * noise { usual } else { value }
+        if usual - value > OUTLIER_SIGMAS * noise { usual } else { value }
     };
-    values.iter().enumerate().map(smooth).collect()
+    values.iter().enumerate().map(raise).collect()
 }
 
 fn segment(values: &[f64], whole: Level, bar: Bar, levels: &mut Vec<Level>) {

@@ -112,7 +112,6 @@ fn the_table_sums_up_the_curve() {
         "Gb/s",
         "GB/s |",
         "latency: median",
-        "p99",
         "top bandwidth",
         "half of that",
         "PASS: 36 tests",

@@ -50,7 +50,7 @@ fn a_step_has_its_day_its_settings_and_its_culprit() {
     assert_eq!(
         history(all(), "").exits(1).stdout,
         "\
-2 hosts of run on EPYC, 1 x H100
+run on 2 hosts with EPYC, 1 x H100
 
 CULPRIT a, G0: C0->D0->G0 is 12% slower after a step on 2026-06-13, when gpu_runtime version changed
 

@@ -54,6 +54,14 @@ fn traffic_is_for_a_memory_and_p99_for_a_hundred_samples() {
 }
 
 #[test]
+fn pipe_gives_p99_only_of_a_hundred_round_trips() {
+    let mut report = fixture("pipe.json");
+    assert_eq!(table(&report).matches("p99").count(), 2);
+    report["tests"][0]["messages"]["repeats"] = json!(2);
+    assert_eq!(table(&report).matches("p99").count(), 1);
+}
+
+#[test]
 fn a_path_has_one_figure_in_every_format() {
     let report = fixture("check-standin.json");
     assert_holds(&table(&report), "3 GPU memories 2000");

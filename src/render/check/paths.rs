@@ -115,8 +115,8 @@ pub(super) fn table(report: &Report, check: &Check, apart: bool) -> Vec<String> 
         ]);
     }
     let mut lines = grid.lines();
-    let legend = "Memories count reads plus writes. Without a limit, a path is judged by its data \
-                  and against like paths.";
+    let legend = "Memories count reads plus writes. A path without a limit is judged by its data and \
+                  by like paths.";
     lines.extend(words::paragraph(2, legend));
     lines.extend(over_limit(check).iter().flat_map(|text| words::paragraph(2, text)));
     let is_told_elsewhere = |group: &[&CheckedPath]| match group[0].verdict {

@@ -19,7 +19,11 @@ const LONGEST_VALUE: usize = 60;
 pub(in crate::render) fn groups(comparison: &Comparison) -> impl Iterator<Item = String> {
     let counts = comparison.reports.iter().counts_by(|one| (&one.hardware, &one.command));
     counts.into_iter().sorted().map(|((hardware, command), count)| {
-        format!("{} of {command} on {hardware}", words::count(count as u64, subject(comparison)))
+        let count = words::count(count as u64, subject(comparison));
+        match comparison.reference {
+            ReferenceKind::History => format!("{command} on {count} with {hardware}"),
+            _ => format!("{count} of {command} on {hardware}"),
+        }
     })
 }
 

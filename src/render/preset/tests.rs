@@ -90,6 +90,8 @@ fn a_corrupt_link_has_no_rate_and_the_others_keep_theirs() {
 
     Rates are GB/s (10^9 bytes a second) of payload, each byte once.
     note (no-peer-access): left out because there is no peer access: GPU 0 to GPU 1; GPU 1 to GPU 0
+    Next: data that never arrives is most often dropped by the IOMMU, or sent astray by ACS on a PCIe
+      switch; `sudo busmark doctor` checks both.
     CORRUPT: 1 test, 1 corrupt; 4.0 MiB checked.
     ");
 }

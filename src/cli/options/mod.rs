@@ -58,6 +58,7 @@ impl CommonOptions {
                     ranks.agree(self.gpus.discover_with(&request.nics).and_then(with_storage))?;
                 let mut session = Session::prepare(request, workload, system, ranks)?;
                 raised.mention(&mut session.report);
+                self.gpus.mention_if_idle(&mut session);
                 super::progress::deliver(&sink, ranks, |context| workload.run(session, context))
             },
         )

@@ -19,7 +19,7 @@ pub(super) fn section(id: &str, title: &str, items: impl IntoIterator<Item = Mar
 pub(super) fn tone(word: &str) -> (&'static str, &'static str) {
     match word {
         "pass" | "faster" => ("good", "✓"),
-        "slow" | "slower" | "odd" | "busy" => ("weak", "▼"),
+        "slow" | "slower" | "erratic" | "odd" | "busy" => ("weak", "▼"),
         "warn" | "marginal" | "interrupted" | "serialized" => ("weak", "!"),
         "fail" | "failed" | "missing" | "error" | "corrupt" => ("bad", "✕"),
         "unknown" => ("plain", "?"),
@@ -31,6 +31,13 @@ pub(super) fn tone(word: &str) -> (&'static str, &'static str) {
 pub(super) fn badge(word: &str) -> Markup {
     let (class, sign) = tone(word);
     html! { span class={ "badge " (class) } { (sign) " " (word) } }
+}
+
+/// A message, with what it has between backticks set as code.
+pub(super) fn prose(text: &str) -> Markup {
+    let is_paired = text.matches('`').count().is_multiple_of(2);
+    let parts = text.splitn(if is_paired { usize::MAX } else { 1 }, '`');
+    html! { @for (index, part) in parts.enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
 }
 
 /// Owns up to what a section leaves out to keep the page small.

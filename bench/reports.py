@@ -36,7 +36,7 @@ def write_fleet(template: str, nodes: int, folder: Path, night: int, odd_speed: 
         speeds = [
             chance.gauss(1, 0.005) * (odd_speed if host == ODD_HOST else 1) for _ in report["tests"]
         ]
-        for test, speed in zip(report["tests"], speeds):
+        for test, speed in zip(report["tests"], speeds, strict=True):
             for transfer in test["transfers"]:
                 scale(transfer, speed)
         for path in report.get("check", {}).get("paths", []):

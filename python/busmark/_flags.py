@@ -54,6 +54,8 @@ class TransferFlags(IterationFlags, total=False):
     nic_port: int | None
     gid_index: int | None
     gid_subnet: str | None
+    roce_version: Literal[1, 2] | None
+    gid_ipv6: bool
     pkey: int | str | None
     ack_timeout: int | None
     nic_chunk: Size | None
@@ -61,6 +63,9 @@ class TransferFlags(IterationFlags, total=False):
     service_level: int | None
     traffic_class: int | None
     relaxed_ordering: Literal["on", "off"] | None
+    storage: File | Sequence[File] | None
+    overwrite_storage: bool
+    write_limit: Size | None
 
 
 class PreflightFlags(TransferFlags, total=False):
@@ -93,6 +98,9 @@ class RunFlags(TransferFlags, RankFlags, total=False):
     cu_mask: Numbers | None
     single_launch: bool
     chunk: Size | None
+    shared_memory: Size | None
+    hsa: bool
+    file_route: str | None
 
 
 class MemtestFlags(CommonFlags, RankFlags, total=False):

@@ -11,7 +11,7 @@ use harness::{Trial, run, start, trials};
 use serde_json::{Value, json};
 
 use crate::is_installed;
-use crate::samples::{each_field, fixture, render, save};
+use crate::samples::{fixture, render, save};
 
 const DASHBOARD: &str = include_str!("../../examples/grafana.json");
 const PROGRAMS: [&str; 3] = ["prometheus", "prometheus-node-exporter", "promtool"];
@@ -32,13 +32,10 @@ fn fleet() -> [Value; 4] {
     let [sound, mut old, mut slow, mut corrupt] = ["sound", "old", "slow", "corrupt"].map(host);
     old["started"] = "2020-01-01T00:00:00Z".into();
     old["check"]["untested"] = json!([{ "what": "nic", "why": "left out by --skip" }]);
-    each_field(&mut slow["tests"], &mut |key, field| {
-        if key == "transfers" {
-            field[0]["gb_per_s"] = (field[0]["gb_per_s"].as_f64().unwrap() / 2.0).into();
-        }
-    });
+    let path = &mut slow["check"]["paths"][2];
+    path["gb_per_s"] = (path["gb_per_s"].as_f64().unwrap() / 2.0).into();
+    path["verdict"] = "slow".into();
     slow["status"] = "slow".into();
-    slow["check"]["paths"][2]["verdict"] = "slow".into();
     slow["findings"][1]["status"] = "fail".into();
     corrupt["status"] = "corrupt".into();
     corrupt["culprits"] = json!([{ "host": "corrupt", "device": "G0", "status": "corrupt" }]);

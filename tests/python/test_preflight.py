@@ -245,7 +245,7 @@ class Torch(Job):
         self.assertEqual(self.answer(range(4))[:2], ["PreflightError", ["b"]])
 
     def test_rank_0_serves_the_store_where_no_launcher_does(self) -> None:
-        python = str(Path(TORCHRUN).with_name("python3"))
+        python = str(Path(TORCHRUN).resolve().with_name("python3"))
         job = {**gpus(2), "WORLD_SIZE": "2", "MASTER_PORT": free_port(), "GLOO_SOCKET_IFNAME": "lo"}
         for rank in "01":
             command = [python, *script({}, "preflight", "preflight", "init", "train")]

@@ -90,6 +90,13 @@ def netpipe3_seconds(program: str, size: int, cache: str) -> float:
     return size * 8 / (float(row[1]) * MIB)
 
 
+def stand_in_seconds(bench: Bench, size: int) -> float:
+    """`as NPopenmpi`, which has small pages and takes its best trial, as the real one does."""
+    flags = ["-l", str(size), "-u", str(size), "-p", "0"]
+    row = first_row([*MPIRUN, bench.busmark, "as", "NPopenmpi", *flags])
+    return size * 8 / (float(row[1]) * MIB)
+
+
 def netpipe5(size: int, *flags: str) -> list[str]:
     return [*MPIRUN, "NPmpi", "--start", str(size), "--end", str(size), "--pert", "0", *flags]
 
@@ -159,6 +166,15 @@ def ping_pongs(bench: Bench, cache: str) -> Iterator[Comparison]:
                 yield Comparison(name, ours, program, peer, 0.97)
 
 
+def on_small_pages(bench: Bench) -> Iterator[Comparison]:
+    for label, size in SIZES.items():
+        if size > 1:
+            ours = as_figure(size, partial(stand_in_seconds, bench, size))
+            theirs = as_figure(size, partial(netpipe3_seconds, "NPopenmpi", size, "warm"))
+            peer = if_installed("NPopenmpi", theirs)
+            yield Comparison(f"`as NPopenmpi`, {label}", ours, "NPopenmpi", peer, 0.97)
+
+
 def comparisons(bench: Bench) -> Iterator[Comparison]:
     def streamed() -> float:
         """In writes of iperf3's size."""
@@ -167,6 +183,7 @@ def comparisons(bench: Bench) -> Iterator[Comparison]:
 
     yield from ping_pongs(bench, "warm")
     yield from ping_pongs(bench, "cold")
+    yield from on_small_pages(bench)
     yield Comparison("tcp, stream", streamed, "iperf3", if_installed("iperf3", iperf3), 1)
     checked, peer = partial(our_checked_rate, bench), if_installed("NPmpi", netpipe5_checked_rate)
     yield Comparison("mpi, checked by the wall clock", checked, "NPmpi `--integrity`", peer, 4)

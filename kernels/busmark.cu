@@ -11,6 +11,7 @@
 #include "move.cuh"
 #include "on_chip.cuh"
 #include "operands.cuh"
+#include "split.cuh"
 #include "sweep.cuh"
 #include "timing.cuh"
 

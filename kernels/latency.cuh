@@ -1,17 +1,10 @@
-// Latencies, timed by the GPU's clock in one thread. src/integrity/chain.rs predicts the checksums.
+// Latencies, timed by the GPU's clock in one thread.
 #pragma once
-#include "platform.cuh"
-
-constexpr u32 CHAIN_STEP = 0x9E3779B1;
-
-// `finished` stays zero if the other side never answered.
-struct Timed { u64 ticks; u32 checksum, finished; };
+#include "chain.cuh"
 
 // Flags start at `key`. Lap 0 is a handshake, and the clock runs over laps 1 to `laps`.
 // `source` is 0 or a word to load on every lap, and `result` is 0 on the answering side.
 struct PingPong { u64 ours, theirs, source, result, timeout_ticks; u32 key, laps; };
-
-struct Chase { u64 begin, result; u32 lines, line_bytes, steps, key; };
 
 // These go to the memory itself, past any cache that could hide another GPU's write.
 DEVICE u32 load_fresh(u64 address) { return __atomic_load_n(at<u32>(address), __ATOMIC_RELAXED); }
@@ -51,17 +44,6 @@ KERNEL(64) ping_pong(const PingPong side) {
   result->finished = 1;
 }
 
-// The word just loaded picks the next line, so the pattern itself is the chain.
 KERNEL(64) chase(const Chase chain) {
-  u32 word = chain.key, checksum = 0;
-  u64 start = clock_ticks();
-  ROLLED for (u32 step = 0; step < chain.steps; step++) {
-    u64 line = u64(word + step * CHAIN_STEP) * chain.lines >> 32;
-    word = load_fresh(chain.begin + line * chain.line_bytes);
-    checksum += word;
-  }
-  Global<Timed>* result = at<Timed>(chain.result);
-  result->checksum = checksum;
-  result->ticks = clock_ticks() - start;
-  result->finished = 1;
+  walk(chain, [](u64 address) { return load_fresh(address); });
 }

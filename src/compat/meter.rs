@@ -5,8 +5,9 @@ use std::time::Duration;
 use crate::engine::Settings;
 use crate::error::Result;
 use crate::plan::{self, RankTest, Transfer};
+use crate::ranks::Ranks;
 use crate::report::{self, Status};
-use crate::session::{Request, Session, Size};
+use crate::session::{Measurement, Request, Session, Size};
 use crate::system::System;
 use crate::units::{SizeRange, format_size};
 
@@ -20,12 +21,23 @@ pub(super) struct Meter {
     session: Session,
     /// The worst so far.
     pub status: Status,
+    pub last_status: Status,
 }
 
 impl Meter {
     /// Checks all the tests against the hardware before any runs. Their sizes are never lowered,
     /// since thresholds are tuned to them.
     pub(super) fn new<'a>(
+        system: &System,
+        settings: Settings,
+        tests: impl IntoIterator<Item = &'a plan::Test>,
+    ) -> Result<Self> {
+        Self::among(&Ranks::alone(settings.timeout)?, system, settings, tests)
+    }
+
+    /// For tests that name their ranks. All ranks make the same calls, and get the same results.
+    pub(super) fn among<'a>(
+        ranks: &Ranks,
         system: &System,
         mut settings: Settings,
         tests: impl IntoIterator<Item = &'a plan::Test>,
@@ -39,16 +51,27 @@ impl Meter {
         let sizes = || transfers().map(|transfer| transfer.bytes);
         let (first, last) = (sizes().min().unwrap_or(0), sizes().max().unwrap_or(0));
         let size = Size::Given(SizeRange { first, last });
+        let ranks = ranks.with_timeout(settings.timeout);
         let session =
-            Session::prepare_alone(&Request::new(settings, size), &tests, system.clone())?;
-        Ok(Self { session, status: Status::Skipped })
+            Session::prepare(&Request::new(settings, size), &tests, system.clone(), &ranks)?;
+        Ok(Self { session, status: Status::Skipped, last_status: Status::Skipped })
     }
 
     /// The result if the test passed. Otherwise standard error has heard why not.
     pub(super) fn measure(&mut self, test: &plan::Test) -> Result<Option<report::Test>> {
-        let result = self.session.measure(&RankTest::of(test, 0, 1), &mut |_| ()).own;
+        let ranks = self.session.ranks.clone();
+        let part = RankTest::of(test, ranks.rank(), ranks.size() as usize);
+        let Measurement { own, whole, ending, .. } = self.session.measure(&part, &mut |_| ());
+        let result = match ending {
+            _ if ranks.is_alone() => own,
+            Some(error) => return Err(error),
+            None => ranks.broadcast(&whole.unwrap_or_default())?,
+        };
         self.status = self.status.worse(result.status);
-        tell_trouble(&result);
+        self.last_status = result.status;
+        if ranks.rank() == 0 {
+            tell_trouble(&result);
+        }
         crate::interrupt::check()?;
         Ok((result.status == Status::Pass).then_some(result))
     }

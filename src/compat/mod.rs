@@ -36,16 +36,19 @@ macro_rules! of_nccl_tests {
     };
 }
 
-const TOOLS: [Tool; 18] = [
+const TOOLS: [Tool; 21] = [
     Tool { name: "TransferBench", main: transferbench::main },
     Tool { name: "nvbandwidth", main: |all| exit_status(nvbandwidth::main(all)) },
     Tool { name: "bandwidthTest", main: |all| exit_status(bandwidth_test::main(all)) },
-    Tool { name: "rocm-bandwidth-test", main: |all| exit_status(rocm_bandwidth_test::main(all)) },
-    Tool { name: "rocm_bandwidth_test", main: |all| exit_status(rocm_bandwidth_test::main(all)) },
+    Tool { name: "rocm-bandwidth-test", main: rocm_bandwidth_test::main },
+    Tool { name: "rocm_bandwidth_test", main: rocm_bandwidth_test::main },
     Tool { name: "NPmpi", main: |all| exit_status(netpipe::main(Module::Mpi, all)) },
     Tool { name: "NPtcp", main: |all| exit_status(netpipe::main(Module::Tcp, all)) },
     Tool { name: "NPibverbs", main: |all| exit_status(netpipe::main(Module::Verbs, all)) },
     Tool { name: "NPmemcpy", main: |all| exit_status(netpipe::main(Module::Memcpy, all)) },
+    Tool { name: "NPdisk", main: |all| exit_status(netpipe::main(Module::Disk, all)) },
+    Tool { name: "NPopenmpi", main: |all| exit_status(netpipe::debian_mpi(all)) },
+    Tool { name: "NPmpich2", main: |all| exit_status(netpipe::debian_mpi(all)) },
     of_nccl_tests!(AllReduce),
     of_nccl_tests!(AllGather),
     of_nccl_tests!(ReduceScatter),
@@ -134,6 +137,17 @@ impl Arguments {
 
 fn tool_names() -> String {
     TOOLS.map(|tool| tool.name).join(", ")
+}
+
+/// Which release of a tool to stand in for, if `variable` names one.
+fn chosen_release<T: Copy>(variable: &str, known: [(&str, T); 2]) -> Result<Option<T>> {
+    let Some(text) = std::env::var_os(variable).filter(|text| !text.is_empty()) else {
+        return Ok(None);
+    };
+    let [(older, _), (newer, _)] = known;
+    let found = known.iter().find(|(name, _)| text == *name).map(|(_, release)| Some(*release));
+    let text = quoted(&text.to_string_lossy());
+    found.ok_or_else(|| Error::input(format!("{variable} is {older} or {newer}, not {text}")))
 }
 
 /// These tools average their samples, where busmark takes the median.

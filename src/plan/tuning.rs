@@ -23,9 +23,11 @@ pub(crate) struct Tuning {
     pub cu_mask: Option<CuMask>,
     /// `G`: whether a GPU's transfers share one launch.
     pub single_launch: bool,
+    /// `G`: share a launch with the GPU's next such copy, and take every second wave of it.
+    pub split_waves: bool,
     /// `G`: repeat the pass in the blocks' shared memory rather than in the buffer.
     pub on_chip: bool,
-    /// `G`: time one thread's chain of dependent loads from the source, in place of reading it all.
+    /// `G` and `T`: time one thread's chain of dependent loads from the source, in place of reading it all.
     pub chase: bool,
     /// `D`, `B` and `F`: move the payload in copies or blocks of this many bytes.
     pub chunk_bytes: Option<u64>,

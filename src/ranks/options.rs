@@ -53,6 +53,9 @@ pub(crate) struct RankOptions {
     /// Whether rank 0 goes on without a rank that is absent, frozen or dead.
     #[arg(skip)]
     pub tolerates_loss: bool,
+    /// How long `--listen` waits for the others, if not for the timeout.
+    #[arg(skip)]
+    pub listen_time: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -190,7 +193,11 @@ impl RankOptions {
         }
         let size = self.expected(unaided)?.unwrap_or(unaided);
         let wait = tcp::Wait {
-            time: if rendezvous.is_some() { start_time } else { timeout },
+            time: if rendezvous.is_some() {
+                start_time
+            } else {
+                self.listen_time.unwrap_or(timeout)
+            },
             tolerates_absence: self.tolerates_loss,
         };
         let star = match (&rendezvous, &self.listen, &self.connect) {

@@ -13,7 +13,7 @@ fn a_link_behaves_as_its_tool() {
     for _ in 0..2 {
         run(busmark("as --link").arg(&folder)).exits(0);
     }
-    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 18);
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 21);
     for (link, flag, words) in [
         ("nvbandwidth", "--list", "34, device_local_copy:"),
         ("bandwidthTest", "help", "in place of bandwidthTest"),

@@ -117,3 +117,15 @@ fn bad_input_is_named() {
         run(&rig.clone().env(variable, "-1"), "-a").is_refused_with(variable);
     }
 }
+
+#[test]
+fn the_plug_in_tb_is_transferbench() {
+    let rig =
+        node(Amd, json!([{ "from": 0, "to": 1, "gb_per_s": 10.0 }])).with(json!({ "gpus": 2 }));
+    for command in ["run tb", "plugin --run tb"] {
+        let text = run(&rig, &format!("{command} cmdline 1M 1 4 G0 D0 G1")).exits(0).stdout;
+        assert_holds(&text, "TransferBench v");
+        assert_holds(&text, " 10.000 GB/s");
+    }
+    run(&rig, "run hello").is_refused_with("only `run tb`");
+}

@@ -1,8 +1,11 @@
-//! The stand-ins that a launcher starts: NetPIPE, and TransferBench under MPI.
+//! The stand-ins that a launcher starts: NetPIPE, and nvbandwidth and TransferBench under MPI.
 
+mod nvbandwidth;
 #[allow(dead_code, reason = "only its launchers are used here")]
 #[path = "../pipe/rig.rs"]
 mod ranks;
+#[path = "../standin/rig.rs"]
+mod rig;
 
 use std::process::Command;
 
@@ -95,6 +98,65 @@ fn a_damaged_message_is_counted_and_exits_3() {
     assert_eq!(table[0][1], "0.000");
 }
 
+/// NetPIPE 3 counts 2^20 bits to the Mb.
+fn netpipe_3_s_letters_give_its_lines_and_table() {
+    let (finished, table) =
+        run(&mut launched(2, &[], "NPmpi -l 65536 -u 131072 -n10 -p 0 -aSz -O 1,3"));
+    let Finished { stdout, stderr, .. } = finished.exits(0);
+    assert_eq!((sizes(&table), stdout.as_str()), (vec![65_536, 98_304, 131_072], ""));
+    assert_holds(&stderr, "Now starting the main loop\n  0:   65536 bytes     10 times -->  ");
+    for row in table {
+        let [bytes, mbps, seconds] = [0, 1, 2].map(|column| row[column].parse::<f64>().unwrap());
+        assert!((bytes * 8.0 / (mbps * 1_048_576.0) - seconds).abs() < 6e-9, "{row:?}");
+        assert_holds(&stderr, &format!("-->  {mbps:8.2} Mbps in "));
+    }
+    let wrapper = format!("LD_PRELOAD={}", harness::test_library("faulty-mpi").display());
+    let variables = [wrapper, "FAULTY_MPI=flip:0:30".into()];
+    let (finished, table) = run(&mut launched(2, &variables, "NPopenmpi -i -n 16 -l 4096 -u 6144"));
+    let stderr = finished.exits(3).stderr;
+    assert_holds(&stderr, "  0:    4096 bytes     16 times -->  Integrity check failed");
+    assert_holds(&stderr, "  1:    6144 bytes     16 times -->  Integrity check passed");
+    assert_eq!(table, [["6144", "16"]]);
+}
+
+fn a_transmitter_of_netpipe_3_has_the_results_of_its_pair() {
+    for (mode, ways) in [("-r", 1), ("-s", 1), ("-2 -b 65536", 2)] {
+        let both =
+            format!("as NPtcp -l 1000 -u 2000 -p 0 -P {} {mode}", ranks::free_address().port());
+        let side = |flags: &str| {
+            let mut command = busmark(&format!("{both} {flags}"));
+            run(command.env_remove("BUSMARK_TOKEN"))
+        };
+        let [(receiver, nothing), (transmitter, table)] = std::thread::scope(|scope| {
+            ["", "-h 127.0.0.1 -n 7"]
+                .map(|flags| scope.spawn(move || side(flags)))
+                .map(|one| one.join().unwrap())
+        });
+        assert_holds(&receiver.exits(0).stderr, "listening on 127.0.0.1:");
+        assert_holds(&transmitter.exits(0).stderr, "  2:    2000 bytes      7 times -->  ");
+        assert_eq!(
+            (sizes(&table), nothing.len()),
+            ([1000, 1500, 2000].map(|bytes| bytes * ways).into(), 0)
+        );
+    }
+}
+
+fn npdisk_leaves_the_named_file_and_its_folder_as_they_were() {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let (name, theirs) = (folder.path().join("data"), folder.path().join("data.n0"));
+    std::fs::write(&theirs, "precious").unwrap();
+    for direction in ["--write", "--read"] {
+        let mut command =
+            busmark(&format!("as NPdisk --binary {direction} --end 16384 --repeats 4 --datafile"));
+        let (finished, table) = run(command.arg(&name));
+        assert_holds(&finished.exits(0).stdout, "  1:   4.096 KB         4 times -->  ");
+        assert_eq!(sizes(&table), [4096, 8192, 12_288, 16_384]);
+        assert_adds_up(&table, 1.0);
+    }
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
+    assert_eq!(std::fs::read_to_string(theirs).unwrap(), "precious");
+}
+
 fn bad_input_is_named() {
     for (arguments, words) in [
         ("NPtcp --burst", "--burst is not supported"),
@@ -109,6 +171,15 @@ fn bad_input_is_named() {
         ("NPtcp --port 1", "NPtcp takes no option 'port'"),
         ("NPmpi", "mpirun"),
         ("NPmemcpy --soffset 1", "to be equal"),
+        ("NPtcp -B", "-B is not supported"),
+        ("NPtcp -l 9 -u 8", "-l 9 is beyond -u 8"),
+        ("NPtcp -O 1,x", "-O takes a number from 0"),
+        ("NPtcp -P 65536", "-P takes a number from 1 to 65535"),
+        ("NPmpi -h node1", "NPmpi takes no option 'h'"),
+        ("NPdisk", "NPdisk needs --binary"),
+        ("NPdisk --double", "--double is not supported"),
+        ("NPdisk --binary --end 4000", "a multiple of 4096"),
+        ("NPdisk --binary --datafile missing/data", "there is no folder missing"),
     ] {
         run(&mut busmark(&format!("as {arguments}"))).0.is_refused_with(words);
     }
@@ -139,13 +210,17 @@ fn main() {
         nptcp_prints_netpipe_s_lines_and_table,
         fac2_doubles_and_bidir_counts_both_ways,
         npmemcpy_copies_reads_and_writes,
+        npdisk_leaves_the_named_file_and_its_folder_as_they_were,
+        a_transmitter_of_netpipe_3_has_the_results_of_its_pair,
         bad_input_is_named,
     ];
     all.extend(harness::trials![Mpi::Open.is_installed();
         transferbench_prints_on_the_first_rank_only,
         under_mpi_the_rate_is_that_of_all_ranks,
         a_damaged_message_is_counted_and_exits_3,
+        netpipe_3_s_letters_give_its_lines_and_table,
         bad_input_is_told_once_for_all_ranks,
     ]);
+    all.extend(nvbandwidth::all());
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), all).exit();
 }

@@ -20,7 +20,7 @@ fn bad_input_is_refused_by_name() {
         ("--transport shm --socket-buffer 64K", "--socket-buffer would have no effect"),
         ("--socket-buffer 0", "at least 1 byte"),
         ("--memory G0", "a tcp socket cannot take a GPU's memory"),
-        ("--memory G0 --transport shm", "not from a GPU's memory"),
+        ("--memory G0 --transport shm --pages small", "--pages would have no effect"),
         ("--memory G0 --cache cold", "--cache cold needs host memory"),
         ("--memory X1", "neither host nor a GPU's memory"),
         ("--size 0", "at least 1 byte"),

@@ -4,10 +4,10 @@ use harness::note_codes;
 use libtest_mimic::Trial;
 use serde_json::json;
 
-use crate::rig::{BRIEF, list, passes, pipe, transfers};
+use crate::rig::{BRIEF, eventually, list, passes, pipe, transfers};
 
 pub fn all() -> Vec<Trial> {
-    crate::trials![true;
+    let mut all = crate::trials![true;
         a_dry_run_lists_netpipe_s_124_sizes,
         every_mode_checks_all_that_it_moves,
         offsets_caches_and_patterns_arrive_intact,
@@ -16,7 +16,10 @@ pub fn all() -> Vec<Trial> {
         a_duration_takes_the_place_of_a_count,
         socket_buffers_are_set_and_read_back,
         the_table_sums_up_the_curve,
-    ]
+    ];
+    let has_huge_pages = std::path::Path::new("/sys/kernel/mm/transparent_hugepage").exists();
+    all.extend(crate::trials![has_huge_pages; buffers_lie_on_the_pages_asked_for]);
+    all
 }
 
 fn a_dry_run_lists_netpipe_s_124_sizes() {
@@ -119,5 +122,31 @@ fn the_table_sums_up_the_curve() {
     ];
     for part in parts {
         assert!(table.contains(part), "no {part:?} in:\n{table}");
+    }
+}
+
+fn buffers_lie_on_the_pages_asked_for() {
+    let own = "pipe --size 40M --perturb 0 --duration 100s --buffers reuse";
+    for (command, advice) in [
+        (own.to_string(), " hg"),
+        (format!("{own} --pages small"), " nh"),
+        (
+            "as NPtcp --start 41943040 --end 41943040 --pert 0 --repeats 100000 -o /dev/null"
+                .into(),
+            " nh",
+        ),
+    ] {
+        let rank = harness::start(&mut harness::busmark(&command));
+        let flags = eventually("a buffer is written", || {
+            let maps = std::fs::read_to_string(format!("/proc/{}/smaps", rank.id())).unwrap();
+            let kib = |line: &str| line.split_whitespace().nth(1)?.parse::<u64>().ok();
+            let mut lines = maps
+                .lines()
+                .skip_while(|line| !line.starts_with("Anonymous:") || kib(line) < Some(20 << 10));
+            lines.find(|line| line.starts_with("VmFlags:")).map(String::from)
+        });
+        assert!(flags.contains(advice), "{command}: {flags}");
+        rank.signal(libc::SIGINT);
+        rank.finish().exits(130);
     }
 }

@@ -10,6 +10,7 @@ use super::dma::Copies;
 use super::latency::Latency;
 use super::memory::GpuContext;
 use super::resources::{Event, Launch, Pinned, SLEEP_TIME, SPIN, Stream, argument};
+use super::split::SplitCopy;
 use super::{kernel, probes};
 use crate::backends::{Executor, Job, Outcome, Poll, Shape};
 use crate::error::{Error, Result};
@@ -94,6 +95,10 @@ impl GpuExecutor {
                 (_, ExecutorKind::Batch) => tasks.push(Box::new(Batch::new(card.driver, job)?)),
                 _ => kernels.push(job),
             }
+        }
+        let split: Vec<_> = kernels.extract_if(.., |job| job.transfer.tuning.split_waves).collect();
+        for pair in split.chunks(2) {
+            tasks.push(Box::new(SplitCopy::new(context, pair)?));
         }
         tasks.extend(kernel::tasks(context, &kernels, system)?);
         // A mask comes from a flag, so all of a test's kernels have the same one.

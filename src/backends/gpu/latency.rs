@@ -10,7 +10,10 @@ use crate::backends::{Job, Memory, Outcome, Shape};
 use crate::error::{Error, Result};
 use crate::integrity::Content;
 use crate::integrity::chain::{self, Chase};
-use crate::plan::MemoryKind;
+use crate::plan::{ExecutorKind, MemoryKind};
+
+/// One node of the chain, and a barrier.
+const BULK_CHASE_SHARED_BYTES: u32 = 32;
 
 pub(super) struct Latency {
     context: Arc<GpuContext>,
@@ -34,6 +37,7 @@ impl Latency {
         let result = allocation.as_ref().map_or(0, |allocation| allocation.address);
         let word =
             |memory: &Arc<dyn Memory>| memory.gpu_address().map(|base| base + flag_offset(job));
+        let is_bulk = job.mover().kind == ExecutorKind::Bulk;
         let (name, chain) = if let Some(pong) = &job.transfer.pong {
             let (ours, theirs) = (usize::from(job.answers), usize::from(!job.answers));
             let (ping_sources, pong_sources) =
@@ -54,7 +58,7 @@ impl Latency {
             let (begin, line_bytes) =
                 (job.sources[0].gpu_address()? + begin, Chase::LINE_BYTES as u32);
             (
-                "chase",
+                if is_bulk { "bulk_chase" } else { "chase" },
                 Chain::Chase(abi::Chase {
                     begin,
                     result,
@@ -65,7 +69,8 @@ impl Latency {
                 }),
             )
         };
-        let launch = Launch::new(card.function(name)?, 1, 1);
+        let shared_bytes = if is_bulk { BULK_CHASE_SHARED_BYTES } else { 0 };
+        let launch = Launch { shared_bytes, ..Launch::new(card.function(name)?, 1, 1) };
         Ok(Self { context: context.clone(), job: job.clone(), chain, launch, result: allocation })
     }
 }

@@ -26,6 +26,7 @@ mod programs;
 mod resources;
 mod shape;
 mod shared;
+mod split;
 mod sweeper;
 
 pub(crate) use arena::GpuArena;

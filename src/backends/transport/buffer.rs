@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Span;
 use crate::backends::cpu::{Mapping, Pages};
-use crate::backends::{Memory, Provider, Request};
+use crate::backends::{Memory, Provider, Request, SharedHandle, Sharing};
 use crate::error::{Error, Result};
 use crate::integrity::{self, Check, Image, Stores};
 use crate::plan::Location;
@@ -53,10 +53,13 @@ impl<'a> Buffer<'a> {
     pub(crate) fn new(
         length: u64,
         gpu: Option<Location>,
+        pages: Option<Pages>,
         provider: &'a dyn Provider,
     ) -> Result<Self> {
         let backing = match gpu {
-            None => Backing::Host(Mapping::new(length.max(LEAST_BYTES), Pages::Huge)?),
+            None => {
+                Backing::Host(Mapping::new(length.max(LEAST_BYTES), pages.unwrap_or(Pages::Huge))?)
+            }
             Some(location) => {
                 let request = Request::new(location, length, Some(location.index));
                 Backing::Gpu(Some(provider.allocate(request)?), provider, request)
@@ -75,6 +78,28 @@ impl<'a> Buffer<'a> {
                 *memory = Some(provider.allocate(*request)?);
                 Ok(())
             }
+        }
+    }
+
+    /// Makes a GPU's buffer one that another process can map, or an ordinary one again.
+    pub(crate) fn set_shared(&mut self, is_shared: bool) -> Result<()> {
+        let sharing = is_shared.then_some(Sharing::File);
+        match &mut self.backing {
+            Backing::Gpu(_, _, request) if request.sharing != sharing => {
+                request.sharing = sharing;
+                self.renew(self.length)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A new handle on it, if it is shared.
+    pub(crate) fn export(&self) -> Result<Option<SharedHandle>> {
+        match &self.backing {
+            Backing::Gpu(memory, _, Request { sharing: Some(_), .. }) => {
+                held(memory)?.export().map(Some)
+            }
+            _ => Ok(None),
         }
     }
 

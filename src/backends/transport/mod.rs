@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 pub(crate) use buffer::Buffer;
 pub(crate) use wait::grace;
 
+use super::SharedHandle;
 use crate::error::{Error, Result};
 use crate::plan::pipe::Plan;
 use crate::ranks::Ranks;
@@ -93,6 +94,14 @@ pub(crate) trait Transport {
         Ok(())
     }
 
+    /// Whether the partner maps the send buffer, which must then be made for that.
+    fn maps_send_buffer(&self) -> bool {
+        false
+    }
+
+    /// Takes the handle by which the partner maps it, before each `adopt`.
+    fn pass_on(&mut self, _handle: SharedHandle) {}
+
     /// Lets go of the adopted buffers, which are about to be freed.
     fn release_buffers(&mut self) {}
 
@@ -137,11 +146,4 @@ pub(crate) trait Transport {
     fn details(&self) -> BTreeMap<String, String> {
         BTreeMap::new()
     }
-}
-
-/// For a transport whose bytes the CPU moves.
-fn refuse_gpu_memory(plan: &Plan, why: &str) -> Result<()> {
-    let refusal =
-        |memory| format!("--memory {memory}: {why}; a GPU-aware --transport mpi can, and verbs");
-    plan.memory.map_or(Ok(()), |memory| Err(Error::input(refusal(memory))))
 }

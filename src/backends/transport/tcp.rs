@@ -9,18 +9,22 @@ use libc::{MSG_DONTWAIT, MSG_NOSIGNAL};
 use socket2::SockRef;
 
 use super::wait::Waiter;
-use super::{Halt, Kind, Moved, Setup, Span, Transport, refuse_gpu_memory};
+use super::{Halt, Kind, Moved, Setup, Span, Transport};
 use crate::error::{Error, Result};
 use crate::os::poll::{POLL_INTERVAL, is_transient, wait_for};
+use crate::plan::pipe::Plan;
 use crate::simd::LINE_BYTES;
 
-pub(super) const KIND: Kind = Kind {
-    name: "tcp",
-    flags: &["socket-buffer"],
-    check_plan: |plan, _| refuse_gpu_memory(plan, "a tcp socket cannot take a GPU's memory"),
-    check_pair: |_| Ok(()),
-    open,
-};
+pub(super) const KIND: Kind =
+    Kind { name: "tcp", flags: &["socket-buffer"], check_plan, check_pair: |_| Ok(()), open };
+
+fn check_plan(plan: &Plan, _: bool) -> Result<()> {
+    let Some(memory) = plan.memory else { return Ok(()) };
+    Err(Error::input(format!(
+        "--memory {memory}: a tcp socket cannot take a GPU's memory; --transport shm can, as can \
+         verbs and a GPU-aware mpi"
+    )))
+}
 
 /// Signals count up from here, so that a stream that has lost or gained bytes is noticed.
 const FIRST_SIGNAL: u64 = u64::from_le_bytes(*b"signal..");

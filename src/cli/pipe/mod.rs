@@ -20,6 +20,7 @@ const ONE_PAIR: u32 = 2;
 /// byte is checked, outside the timing. By itself it starts its own peer on loopback.
 #[derive(clap::Args)]
 #[command(mut_arg("nic_chunk", |flag| flag.hide(true)))]
+#[command(mut_arg("pages", |flag| flag.help("The pages behind host buffers [default: huge]")))]
 #[command(after_help = "Examples:
   busmark pipe
   busmark pipe --listen 127.0.0.1:7000      and on the other side: --connect 127.0.0.1:7000

@@ -28,6 +28,7 @@ impl Session {
     /// `launched` tells whether an MPI launcher started this process.
     pub(crate) fn plan(plan: Plan, request: Request, launched: bool) -> Result<Self> {
         validate::check_plan(&plan, launched)?;
+        validate::check_pages(&plan, &request.settings)?;
         let system =
             if plan.memory.is_some() { System::discover() } else { System::discover_host() };
         let mut hardware = Hardware::new(system, request.settings.timeout);

@@ -2,6 +2,7 @@
 
 use crate::backends::Hardware;
 use crate::backends::transport::{Buffer, KINDS, Kind};
+use crate::engine::Settings;
 use crate::error::{Error, Result};
 use crate::plan::language::Inventory;
 use crate::plan::pipe::{Cache, MpiForm, Plan};
@@ -42,6 +43,11 @@ pub(super) fn check_plan(plan: &Plan, launched: bool) -> Result<()> {
         }
     }
     Kind::all_in(plan).try_for_each(|kind| (kind.check_plan)(plan, launched))
+}
+
+pub(super) fn check_pages(plan: &Plan, settings: &Settings) -> Result<()> {
+    let refusal = |memory| format!("--pages would have no effect: the buffers lie in {memory}");
+    settings.pages.and(plan.memory).map_or(Ok(()), |memory| Err(Error::input(refusal(memory))))
 }
 
 pub(crate) fn check_ranks(ranks: u32) -> Result<()> {

@@ -8,7 +8,7 @@ use crate::backends::transport::KINDS;
 use crate::commands::pipe::Session;
 use crate::compat::mean;
 use crate::compat::meter::tell_trouble;
-use crate::engine::{Length, Settings};
+use crate::engine::{Length, Pages, Settings};
 use crate::error::{Error, Result};
 use crate::plan::pipe::Plan;
 use crate::ranks::Ranks;
@@ -27,8 +27,11 @@ pub(super) fn plan(options: &Options, transport: &str, launched: bool) -> Result
         perturb: 0,
         ..whole.clone()
     };
-    let plans =
-        if whole.sizes() == sizes { vec![whole] } else { sizes.iter().map(single).collect() };
+    let plans = if whole.sizes() == sizes && !options.reconnects {
+        vec![whole]
+    } else {
+        sizes.iter().map(single).collect()
+    };
     let length = match options.plan.repeats {
         Some(_) => Length::Iterations(options.trials),
         None => {
@@ -36,19 +39,25 @@ pub(super) fn plan(options: &Options, transport: &str, launched: bool) -> Result
         }
     };
     let session = |plan: Plan| {
-        let settings = Settings { length, ..Settings::default() };
+        let settings = Settings { length, pages: Some(Pages::Small), ..Settings::default() };
         let request = Request::new(settings, Size::Given(plan.range));
         Session::plan(plan, request, launched)
     };
     plans.into_iter().map(session).collect()
 }
 
-pub(super) fn run(options: &Options, sessions: Vec<Session>, ranks: &Ranks) -> Result<Status> {
+/// `reports` tells whether this rank prints, and writes the file.
+pub(super) fn run(
+    options: &Options,
+    sessions: Vec<Session>,
+    ranks: &Ranks,
+    reports: bool,
+) -> Result<Status> {
     let mut convened =
         sessions.into_iter().map(|mut one| one.verify_same_plan(ranks).map(|j| (one, j)));
     // What the ranks refuse must leave an earlier table as it is.
     let first = convened.next().transpose()?;
-    let (mut screen, mut status) = (Screen::open(options, ranks)?, Status::Skipped);
+    let (mut screen, mut status) = (Screen::open(options, ranks, reports)?, Status::Skipped);
     let mut passed_bytes = None;
     for next in first.map(Ok).into_iter().chain(convened) {
         let (mut session, journal) = next?;

@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::slice::Iter;
 
-use super::Module::{self, Memcpy, Mpi, Tcp, Verbs};
+use super::Module::{self, Disk, Memcpy, Mpi, Tcp, Verbs};
+use super::letters;
 use crate::error::{Error, Result};
 use crate::plan::NicOptions;
 use crate::plan::pipe::{Cache, Mode, MpiForm, Plan, VerbsForm};
@@ -17,12 +18,14 @@ pub(super) const REPEATS: RangeInclusive<u64> = 1..=1_000_000_000;
 
 /// NetPIPE's options that nothing here can honour.
 const UNSUPPORTED: &str = "burst workload doubles double reset memset pipe events acks ack \
-    unreliable UD ud qps sendqps copy memcopy unpinned";
+    unreliable UD ud qps sendqps copy memcopy unpinned B A X f g c";
+/// Those of NPdisk measure the C library or `cp`.
+const UNSUPPORTED_ON_DISK: &str = "char string double unformatted cp cpto scp overwrite createfile";
 
 pub(super) const HELP: &str = "\
-busmark in place of NetPIPE 5
+busmark in place of NetPIPE 3 and 5
 
-Usage: mpirun -np N NPmpi|NPtcp|NPibverbs|NPmemcpy [OPTION]...
+Usage: mpirun -np N NPmpi|NPtcp|NPibverbs|NPmemcpy|NPdisk [OPTION]...
 
   -o FILE                        The table of results [default: np.out]
   --start BYTES, --end BYTES     The range of sizes
@@ -40,9 +43,27 @@ Usage: mpirun -np N NPmpi|NPtcp|NPibverbs|NPmemcpy [OPTION]...
   NPtcp:     --buffersize BYTES
   NPibverbs: --device NAME, --port N, --mtu BYTES, --rdma
   NPmemcpy:  --memcpy, --dcopy, --dread, --dwrite
+  NPdisk:    --binary, --datafile FILE, --write, --read
+
+Any of NetPIPE 3's options also selects its output, as BUSMARK_NETPIPE_VERSION=3 does:
+  -l BYTES, -u BYTES, -p BYTES   As --start, --end and --pert
+  -n N, -O SEND[,RECEIVE]        As --repeats, and the two offsets
+  -i, -I, -s, -2                 As --integrity, --nocache, --stream and --bidir
+  -h HOST, -P PORT               Transmit to the receiver there, which runs without -h [default: 5002]
+
+  NPmpi:     -a, -S, -z
+  NPtcp:     -b BYTES, -r
+  NPibverbs: -D NAME[:PORT], -m BYTES, -t send_recv|rdma_write|rdma_write_with_imm
 ";
 
-/// What NPmemcpy does with its buffers.
+/// Whose output is written.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Release {
+    Three,
+    Five,
+}
+
+/// What NPmemcpy does with its buffers, or NPdisk with its file.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Operation {
     Memcpy,
@@ -52,6 +73,7 @@ pub(super) enum Operation {
 }
 
 pub(super) struct Options {
+    pub release: Release,
     pub plan: Plan,
     pub doubling: bool,
     pub trials: u64,
@@ -60,6 +82,13 @@ pub(super) struct Options {
     pub hostnames: bool,
     pub operation: Operation,
     pub file: PathBuf,
+    /// Whether each size has a connection of its own.
+    pub reconnects: bool,
+    /// The host that this process transmits to.
+    pub receiver: Option<String>,
+    pub port: u16,
+    pub datafile: PathBuf,
+    is_binary: bool,
 }
 
 /// The arguments that are still to be read.
@@ -67,31 +96,53 @@ type Rest<'a> = Peekable<Iter<'a, String>>;
 
 impl Options {
     /// `None` if they ask for the help.
-    pub(super) fn parse(module: Module, arguments: &[String]) -> Result<Option<Self>> {
+    pub(super) fn parse(
+        module: Module,
+        release: Release,
+        arguments: &[String],
+    ) -> Result<Option<Self>> {
+        let (arguments, has_letter) = letters::separate(arguments);
+        let release = if has_letter { Release::Three } else { release };
         let mut options = Self {
+            release,
             plan: Plan::default(),
             doubling: false,
-            trials: 7,
+            trials: if release == Release::Three { 3 } else { 7 },
             trial_seconds: 0.25,
             integrity: false,
             hostnames: false,
             operation: Operation::Memcpy,
             file: "np.out".into(),
+            reconnects: false,
+            receiver: None,
+            port: 5002,
+            datafile: "npdisk.out".into(),
+            is_binary: false,
         };
         options.plan.range.last = if module == Memcpy { 100_000_000 } else { 10_000_000 };
+        if module == Disk {
+            (options.trials, options.plan.perturb, options.operation) = (1, 0, Operation::Write);
+        }
         let mut rest = arguments.iter().peekable();
         while let Some(argument) = rest.next() {
             match argument.trim_start_matches('-') {
-                "help" | "h" => return Ok(None),
+                "help" => return Ok(None),
+                "h" if rest.peek().is_none_or(|next| next.starts_with('-')) => return Ok(None),
                 name => options.apply(module, name, &mut rest)?,
             }
+        }
+        if module == Disk && !options.is_binary {
+            return Err(Error::input(
+                "NPdisk needs --binary: its other forms time the C library, not the disk",
+            ));
         }
         let Plan { range, mpi_forms, .. } = &mut options.plan;
         mpi_forms.sort();
         mpi_forms.dedup();
         if range.first > range.last {
+            let [start, end] = if has_letter { ["-l", "-u"] } else { ["--start", "--end"] };
             return Err(Error::input(format!(
-                "--start {} is beyond --end {}",
+                "{start} {} is beyond {end} {}",
                 range.first, range.last
             )));
         }
@@ -102,12 +153,12 @@ impl Options {
         let plan = &mut self.plan;
         match (name, module) {
             ("o" | "outfile", _) => self.file = value(name, rest)?.into(),
-            ("start", _) => plan.range.first = number(name, rest, BYTES)?,
-            ("end", _) => plan.range.last = number(name, rest, BYTES)?,
-            ("pert" | "perturbation", _) => plan.perturb = number(name, rest, SHIFTS)?,
+            ("start" | "l", _) => plan.range.first = number(name, rest, BYTES)?,
+            ("end" | "u", _) => plan.range.last = number(name, rest, BYTES)?,
+            ("pert" | "perturbation" | "p", _) => plan.perturb = number(name, rest, SHIFTS)?,
             ("soffset" | "send_offset", _) => plan.send_offset = number(name, rest, SHIFTS)?,
             ("roffset" | "recv_offset", _) => plan.receive_offset = number(name, rest, SHIFTS)?,
-            ("repeats" | "repeat", _) => plan.repeats = Some(number(name, rest, REPEATS)?),
+            ("repeats" | "repeat" | "n", _) => plan.repeats = Some(number(name, rest, REPEATS)?),
             ("fac2" | "factorsof2", _) => (self.doubling, plan.perturb) = (true, 0),
             ("quick" | "quicker" | "quickest", _) => {
                 self.trials = if name == "quick" { 3 } else { 1 };
@@ -117,34 +168,79 @@ impl Options {
             ("integrity", _) => (self.integrity, self.trials) = (true, 1),
             ("printhostnames", _) => self.hostnames = true,
             ("cache", _) => plan.cache = Cache::Warm,
-            ("nocache" | "inval", Mpi | Tcp | Verbs) => plan.cache = Cache::Cold,
-            ("stream" | "bidir" | "bidirectional", Mpi | Tcp | Verbs) => {
-                let mode = if name == "stream" { Mode::Stream } else { Mode::Bidir };
+            ("nocache" | "inval" | "I", Mpi | Tcp | Verbs) => plan.cache = Cache::Cold,
+            ("stream" | "s" | "bidir" | "bidirectional" | "2", Mpi | Tcp | Verbs) => {
+                let mode = if name.starts_with('s') { Mode::Stream } else { Mode::Bidir };
                 if ![Mode::Pingpong, mode].contains(&std::mem::replace(&mut plan.mode, mode)) {
-                    return Err(Error::input("--stream and --bidir exclude each other"));
+                    return Err(Error::input("--stream (-s) and --bidir (-2) exclude each other"));
                 }
             }
-            ("async" | "asynchronous", Mpi) => plan.mpi_forms.push(MpiForm::Preposted),
-            ("sync" | "syncSend", Mpi) => plan.mpi_forms.push(MpiForm::Synchronous),
-            ("anysource", Mpi) => plan.mpi_forms.push(MpiForm::AnySource),
+            ("async" | "asynchronous" | "a", Mpi) => plan.mpi_forms.push(MpiForm::Preposted),
+            ("sync" | "syncSend" | "S", Mpi) => plan.mpi_forms.push(MpiForm::Synchronous),
+            ("anysource" | "z", Mpi) => plan.mpi_forms.push(MpiForm::AnySource),
             ("buffersize", Tcp) => plan.socket_buffer = Some(number(name, rest, 1..=1 << 30)?),
             ("device", Verbs) => plan.nic_options.nics = vec![value(name, rest)?.clone()],
             ("port", Verbs) => plan.nic_options.nic_port = Some(number(name, rest, 1..=255)? as u8),
-            ("mtu", Verbs) => {
+            ("mtu" | "m", Verbs) => {
                 let bytes = NicOptions::parse_mtu(value(name, rest)?);
                 plan.nic_options.mtu =
-                    Some(bytes.map_err(|why| Error::input(why).within("--mtu"))?);
+                    Some(bytes.map_err(|why| Error::input(why).within(flag(name)))?);
             }
             ("rdma", Verbs) => plan.verbs_form = Some(VerbsForm::Write),
             ("memcpy", Memcpy) => self.operation = Operation::Memcpy,
             ("dcopy", Memcpy) => self.operation = Operation::Copy,
             ("dread", Memcpy) => self.operation = Operation::Read,
             ("dwrite", Memcpy) => self.operation = Operation::Write,
+            ("i", _) => {
+                (self.integrity, self.trials) = (true, 1);
+                (plan.range.first, plan.perturb) = (5, 0);
+            }
+            ("O", _) => {
+                let both = value(name, rest)?;
+                let (send, receive) = both.split_once(',').unwrap_or((both, both));
+                (plan.send_offset, plan.receive_offset) =
+                    (parse(name, send, SHIFTS)?, parse(name, receive, SHIFTS)?);
+            }
+            ("h", Tcp | Verbs) => self.receiver = Some(value(name, rest)?.clone()),
+            ("P", Tcp | Verbs) => self.port = number(name, rest, 1..=u16::MAX.into())? as u16,
+            ("b", Tcp) => {
+                plan.socket_buffer =
+                    Some(number(name, rest, 0..=1 << 30)?).filter(|&bytes| bytes > 0)
+            }
+            ("r", Tcp) => self.reconnects = true,
+            ("D", Verbs) => {
+                let both = value(name, rest)?;
+                let (device, port) = both
+                    .split_once(':')
+                    .map_or((&**both, None), |(device, port)| (device, Some(port)));
+                plan.nic_options.nics = vec![device.into()];
+                plan.nic_options.nic_port =
+                    port.map(|port| parse(name, port, 1..=255)).transpose()?.map(|port| port as u8);
+            }
+            ("t", Verbs) => {
+                plan.verbs_form = Some(match value(name, rest)?.as_str() {
+                    "send_recv" => VerbsForm::Send,
+                    "rdma_write" | "rdma_write_with_imm" => VerbsForm::Write,
+                    other => {
+                        return Err(Error::input(format!("-t {} is not supported", quoted(other))));
+                    }
+                })
+            }
+            ("binary", Disk) => self.is_binary = true,
+            ("datafile", Disk) => self.datafile = value(name, rest)?.into(),
+            ("read", Disk) => self.operation = Operation::Read,
+            ("write", Disk) => self.operation = Operation::Write,
+            (_, Disk) if UNSUPPORTED_ON_DISK.split(' ').any(|known| known == name) => {
+                return Err(Error::input(format!(
+                    "--{name} is not supported: only --binary times the disk"
+                )));
+            }
             // These are how it always works.
-            ("async" | "asynchronous" | "polling" | "pinned" | "inline", Verbs)
-            | ("stream", Memcpy) => {}
+            ("async" | "asynchronous" | "polling" | "pinned" | "inline" | "a", Verbs)
+            | ("stream", Memcpy | Disk)
+            | ("flush", Disk) => {}
             _ if UNSUPPORTED.split(' ').any(|known| known == name) => {
-                return Err(Error::input(format!("--{name} is not supported")));
+                return Err(Error::input(format!("{} is not supported", flag(name))));
             }
             _ => {
                 let (tool, name) = (module.tool(), quoted(name));
@@ -177,16 +273,23 @@ impl Options {
     }
 }
 
+fn flag(name: &str) -> String {
+    format!("{}{name}", if name.len() == 1 { "-" } else { "--" })
+}
+
 fn value<'a>(name: &str, rest: &mut Rest<'a>) -> Result<&'a String> {
-    let missing = || Error::input(format!("--{name} needs a value"));
+    let missing = || Error::input(format!("{} needs a value", flag(name)));
     rest.next_if(|next| !next.starts_with("--")).ok_or_else(missing)
 }
 
 fn number(name: &str, rest: &mut Rest, allowed: RangeInclusive<u64>) -> Result<u64> {
-    let text = value(name, rest)?;
+    parse(name, value(name, rest)?, allowed)
+}
+
+fn parse(name: &str, text: &str, allowed: RangeInclusive<u64>) -> Result<u64> {
     text.parse().ok().filter(|number| allowed.contains(number)).ok_or_else(|| {
         let (least, most, text) = (allowed.start(), allowed.end(), quoted(text));
-        Error::input(format!("--{name} takes a number from {least} to {most}, not {text}"))
+        Error::input(format!("{} takes a number from {least} to {most}, not {text}", flag(name)))
     })
 }
 
@@ -196,7 +299,7 @@ mod tests {
 
     fn sizes(arguments: &str) -> Vec<u64> {
         let arguments: Vec<_> = arguments.split_whitespace().map(String::from).collect();
-        Options::parse(Mpi, &arguments).unwrap().unwrap().sizes()
+        Options::parse(Mpi, Release::Five, &arguments).unwrap().unwrap().sizes()
     }
 
     #[test]

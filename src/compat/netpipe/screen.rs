@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::io::Write;
 
-use super::options::Options;
+use super::options::{Options, Release};
 use crate::compat::mean;
-use crate::console::print;
+use crate::console::{print, tell};
 use crate::error::{Error, Result};
 use crate::plan::pipe::Mode;
 use crate::ranks::Ranks;
@@ -27,7 +27,7 @@ pub(super) struct Point {
 
 pub(super) struct Screen<'a> {
     options: &'a Options,
-    /// Only rank 0 has one, and prints.
+    /// Only one rank has it, and prints.
     file: Option<File>,
     /// Each size's mean time and rate in Gb/s.
     shown: Vec<(f64, f64)>,
@@ -37,9 +37,9 @@ pub(super) struct Screen<'a> {
 
 impl<'a> Screen<'a> {
     /// All ranks call this together.
-    pub(super) fn open(options: &'a Options, ranks: &Ranks) -> Result<Self> {
+    pub(super) fn open(options: &'a Options, ranks: &Ranks, reports: bool) -> Result<Self> {
         let path = options.file.display();
-        let file = (ranks.rank() == 0).then(|| File::create(&options.file)).transpose();
+        let file = reports.then(|| File::create(&options.file)).transpose();
         let file = file.map_err(|error| Error::input(format!("cannot write {path}: {error}")));
         let mut screen =
             Self { options, file: ranks.agree(file)?, shown: Vec::new(), written: Ok(()) };
@@ -50,6 +50,10 @@ impl<'a> Screen<'a> {
                 members.map(|(rank, one)| format!("Proc {rank} is on host {}\n", one.host)),
             );
             text += "\n";
+        }
+        if options.release == Release::Three {
+            screen.write(&(text + "Now starting the main loop\n"), "");
+            return Ok(screen);
         }
         text += &format!(
             "\n      Clock resolution ~ {}      Clock accuracy ~ {}\n\n\
@@ -68,6 +72,9 @@ impl<'a> Screen<'a> {
         let gbps = |time| 8.0 * crate::stats::gb_per_s(bytes * point.streams, time).unwrap_or(0.0);
         let average = mean(seconds);
         self.shown.push((average, gbps(average)));
+        if self.options.release == Release::Three {
+            return self.add_as_netpipe_3(point, bytes);
+        }
         let mut line =
             format!("{:3}: {} {repeats:9} times -->  ", self.shown.len(), size(point.bytes));
         let row = if self.options.integrity {
@@ -89,6 +96,24 @@ impl<'a> Screen<'a> {
         self.write(&(line + "\n"), &(row + "\n"));
     }
 
+    /// It shows the best trial, in units of 2^20 bits. Its file has no line for a failed check.
+    fn add_as_netpipe_3(&mut self, point: &Point, bytes: u64) {
+        let Point { repeats, failures, .. } = point;
+        let best = point.seconds.iter().copied().reduce(f64::min).unwrap_or(0.0);
+        let rate = crate::stats::gb_per_s(bytes * point.streams, best).unwrap_or(0.0);
+        let mbps = rate * 8e9 / f64::from(1 << 20);
+        let (result, row) = match (self.options.integrity, failures) {
+            (true, 0) => ("Integrity check passed".into(), format!("{bytes:8} {repeats}\n")),
+            (true, _) => (format!("Integrity check failed: {failures} damaged"), String::new()),
+            (false, _) => (
+                format!("{mbps:8.2} Mbps in {:10.2} usec", best * 1e6),
+                format!("{bytes:8} {mbps:.6} {best:12.8}\n"),
+            ),
+        };
+        let (number, size) = (self.shown.len() - 1, point.bytes);
+        self.write(&format!("{number:3}: {size:7} bytes {repeats:6} times -->  {result}\n"), &row);
+    }
+
     /// `completed` tells whether every size was run.
     pub(super) fn close(mut self, completed: bool) -> Result<()> {
         let intact = self.shown.iter().copied().filter(|&(seconds, _)| seconds > 0.0);
@@ -97,7 +122,7 @@ impl<'a> Screen<'a> {
         rates.sort_by(|a, b| b.total_cmp(a));
         rates.truncate(if self.options.plan.perturb > 0 { 10 } else { 5 });
         let (top, latency) = (rate(mean(&rates)), time(mean(&times)));
-        if completed {
+        if completed && self.options.release == Release::Five {
             let text = format!(
                 "\nCompleted with        max bandwidth  {top}      {latency} latency\n\n\n"
             );
@@ -110,7 +135,14 @@ impl<'a> Screen<'a> {
         let Some(file) = self.file.as_mut().filter(|_| self.written.is_ok()) else { return };
         let failed =
             |error| Error::failed(format!("cannot write {}: {error}", self.options.file.display()));
-        self.written = print(screen).and(file.write_all(table.as_bytes()).map_err(failed));
+        let shown = match self.options.release {
+            Release::Three => {
+                tell(screen);
+                Ok(())
+            }
+            Release::Five => print(screen),
+        };
+        self.written = shown.and(file.write_all(table.as_bytes()).map_err(failed));
     }
 }
 

@@ -1,12 +1,6 @@
-//! nvbandwidth's test cases, and the transfers behind each cell of their matrices. Pure.
+//! nvbandwidth's test cases, with their names and headings. Pure.
 
-use super::Options;
-use crate::compat::copies::{self, are_peers, on_gpu};
-use crate::compat::meter;
-use crate::plan::{self, ExecutorId, ExecutorKind, Location, MemoryKind, Transfer};
-use crate::system::System;
-
-const LATENCY_BYTES: u64 = 2 << 20;
+use crate::plan::ExecutorKind::{self, Bulk, Dma, Kernel};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Pattern {
@@ -27,9 +21,17 @@ pub(super) enum Pattern {
         inward: bool,
         reads: bool,
     },
-    Local,
+    /// Within one GPU's memory.
+    Local {
+        reads: bool,
+        writes: bool,
+    },
     HostLatency,
     PeerLatency,
+    /// Every rank writes to the one opposite it, all at once.
+    Bisect,
+    /// It keeps its index, and is waived for this reason.
+    Unsupported(&'static str),
 }
 
 const fn host(to_gpu: bool, both_ways: bool, all: bool) -> Pattern {
@@ -59,10 +61,57 @@ const COPIES: [(&str, Pattern); 16] = [
     ("one_to_all_read", Pattern::Fan { inward: true, reads: true }),
 ];
 
+const MULTICAST: Pattern = Pattern::Unsupported("busmark has no multicast");
+const COUNTED_WRITE: Pattern = Pattern::Unsupported("busmark has no counted bulk write");
+const LOCAL_COPY: Pattern = Pattern::Local { reads: true, writes: true };
+
+/// The cases after those between pairs, each with whether 0.8 lacks it.
+const LAST_IN_A_NODE: [(&str, Pattern, ExecutorKind, bool); 7] = [
+    ("device_local_copy", LOCAL_COPY, Dma, false),
+    ("device_local_copy_sm", LOCAL_COPY, Kernel, true),
+    ("device_local_read_sm", Pattern::Local { reads: true, writes: false }, Kernel, true),
+    ("device_local_write_sm", Pattern::Local { reads: false, writes: true }, Kernel, true),
+    ("device_to_device_latency_tma", Pattern::PeerLatency, Bulk, true),
+    ("device_local_copy_tma", LOCAL_COPY, Bulk, true),
+    ("device_to_device_latency_counted", COUNTED_WRITE, Bulk, true),
+];
+const LAST_ACROSS_RANKS: [(&str, Pattern, ExecutorKind, bool); 8] = [
+    (
+        "device_to_device_all_to_one_write_sm",
+        Pattern::Fan { inward: true, reads: false },
+        Kernel,
+        false,
+    ),
+    (
+        "device_to_device_all_from_one_read_sm",
+        Pattern::Fan { inward: false, reads: true },
+        Kernel,
+        false,
+    ),
+    ("device_to_device_broadcast_one_to_all_sm", MULTICAST, Kernel, false),
+    ("device_to_device_broadcast_all_to_all_sm", MULTICAST, Kernel, false),
+    ("bisect_write_ce", Pattern::Bisect, Dma, false),
+    ("multicast_fabric_put_sm", MULTICAST, Kernel, true),
+    ("multicast_fabric_put_tma", MULTICAST, Bulk, true),
+    ("multicast_reduce", MULTICAST, Kernel, true),
+];
+
 pub(super) struct Case {
     pub name: String,
     pub pattern: Pattern,
-    mover: ExecutorKind,
+    pub mover: ExecutorKind,
+    /// Whether its GPUs are those of the ranks, one each.
+    pub is_multinode: bool,
+    /// Whether 0.8 lacks it.
+    pub is_new: bool,
+}
+
+fn engine(mover: ExecutorKind) -> &'static str {
+    match mover {
+        Dma => "CE",
+        Bulk => "TMA",
+        _ => "SM",
+    }
 }
 
 /// One matrix of a case's output.
@@ -71,39 +120,55 @@ pub(super) struct Heading {
     pub title: String,
 }
 
-/// A case's tests by row and column. A cell without one reads `N/A`.
-pub(super) type Cells = Vec<Vec<Option<plan::Test>>>;
-
 impl Case {
-    /// In the order of their indices.
-    pub(super) fn all() -> Vec<Self> {
-        let copies =
-            [("ce", ExecutorKind::Dma), ("sm", ExecutorKind::Kernel)].map(|(suffix, mover)| {
-                COPIES.map(|(stem, pattern)| Self {
-                    name: format!("{stem}_{suffix}"),
+    /// In the order of their indices, which in 0.8 skip the new ones.
+    pub(super) fn all(has_ranks: bool) -> Vec<Self> {
+        let case = |(name, pattern, mover, is_new): (&str, _, _, _)| Self {
+            name: name.into(),
+            pattern,
+            mover,
+            is_multinode: false,
+            is_new,
+        };
+        let copies = |mover| {
+            COPIES.map(|(stem, pattern)| {
+                case((
+                    &format!("{stem}_{}", engine(mover).to_lowercase()),
                     pattern,
                     mover,
-                })
-            });
-        let others = [
-            ("host_device_latency_sm", Pattern::HostLatency, ExecutorKind::Kernel),
-            ("device_to_device_latency_sm", Pattern::PeerLatency, ExecutorKind::Kernel),
-            ("device_local_copy", Pattern::Local, ExecutorKind::Dma),
-        ];
-        let others =
-            others.map(|(name, pattern, mover)| Self { name: name.into(), pattern, mover });
-        copies.into_iter().flatten().chain(others).collect()
+                    mover == Bulk,
+                ))
+            })
+        };
+        let pairs = |mover| {
+            copies(mover).into_iter().filter(|case| matches!(case.pattern, Pattern::Pair { .. }))
+        };
+        let mut all: Vec<_> = [Dma, Kernel].into_iter().flat_map(copies).collect();
+        all.push(case(("host_device_latency_sm", Pattern::HostLatency, Kernel, false)));
+        all.push(case(("device_to_device_latency_sm", Pattern::PeerLatency, Kernel, false)));
+        all.extend(pairs(Bulk).chain(LAST_IN_A_NODE.map(case)));
+        let across =
+            [Dma, Kernel, Bulk].into_iter().flat_map(pairs).chain(LAST_ACROSS_RANKS.map(case));
+        all.extend(across.filter(|_| has_ranks).map(|case| Self {
+            name: format!("multinode_{}", case.name),
+            is_multinode: true,
+            ..case
+        }));
+        all
+    }
+
+    /// Whether each of its cells is one pair of GPUs.
+    pub(super) fn is_pairwise(&self) -> bool {
+        matches!(self.pattern, Pattern::Pair { .. } | Pattern::PeerLatency)
     }
 
     pub(super) fn is_latency(&self) -> bool {
         matches!(self.pattern, Pattern::HostLatency | Pattern::PeerLatency)
     }
 
-    /// Whether nvbandwidth has one kernel move half the buffer each way. Here a kernel reads
-    /// half a buffer from the host and writes it back, which loads both directions as evenly.
+    /// Whether one kernel moves half the buffer each way.
     pub(super) fn is_split(&self) -> bool {
-        matches!(self.pattern, Pattern::Host { both_ways: true, .. })
-            && self.mover == ExecutorKind::Kernel
+        matches!(self.pattern, Pattern::Host { both_ways: true, .. }) && self.mover == Kernel
     }
 
     pub(super) fn description(&self) -> String {
@@ -121,15 +186,20 @@ impl Case {
             ),
             Pattern::Fan { inward: true, .. } => "The total into each GPU from its peers".into(),
             Pattern::Fan { inward: false, .. } => "The total out of each GPU to its peers".into(),
-            Pattern::Local => "A copy within each GPU's memory".into(),
+            Pattern::Local { reads: false, .. } => "Writing each GPU's own memory".into(),
+            Pattern::Local { writes: false, .. } => "Reading each GPU's own memory".into(),
+            Pattern::Local { .. } => "A copy within each GPU's memory".into(),
+            Pattern::Bisect => "Every GPU writing to the one opposite it at once".into(),
+            Pattern::Unsupported(why) => return format!("Always waived: {why}"),
             Pattern::HostLatency => "One load from host memory".into(),
             Pattern::PeerLatency => "One load from each peer's memory".into(),
         };
-        format!("{what}, by {}", self.mover.description())
+        let scope = if self.is_multinode { ", across the ranks" } else { "" };
+        format!("{what}, by {}{scope}", self.mover.description())
     }
 
     pub(super) fn headings(&self) -> Vec<Heading> {
-        let engine = if self.mover == ExecutorKind::Dma { "CE" } else { "SM" };
+        let engine = engine(self.mover);
         let copy = |row: &str, arrow: &str, part: &str| {
             format!("memcpy {engine} {row}(row) {arrow} GPU(column) {part}bandwidth (GB/s)")
         };
@@ -146,106 +216,30 @@ impl Case {
                 return parts.into_iter().chain(["Total"]).map(heading).collect();
             }
             Pattern::Pair { reads, .. } => copy("GPU", arrow(reads), ""),
+            Pattern::Fan { inward, .. } if self.is_multinode => {
+                format!("memcpy SM All Gpus {} GPU(column) total bandwidth (GB/s)", arrow(inward))
+            }
             Pattern::Fan { inward, .. } => copy("GPU", arrow(!inward), ""),
-            Pattern::Local => "memcpy local GPU(column) bandwidth (GB/s)".into(),
+            Pattern::Local { .. } if self.mover == Dma => {
+                "memcpy local GPU(column) bandwidth (GB/s)".into()
+            }
+            Pattern::Local { reads, writes } => {
+                let part = if !writes {
+                    "read-only "
+                } else if !reads {
+                    "write-only "
+                } else {
+                    ""
+                };
+                format!("memcpy {engine} local GPU(column) {part}bandwidth (GB/s)")
+            }
             Pattern::HostLatency => "memory latency SM CPU(row) <-> GPU(column) (ns)".into(),
             Pattern::PeerLatency => {
-                "Device to Device Latency SM GPU(row) <-> GPU(column) (ns)".into()
+                format!("Device to Device Latency {engine} GPU(row) <-> GPU(column) (ns)")
             }
+            Pattern::Bisect => "Bisect benchmarking, simultaneous write CE BW".into(),
+            Pattern::Unsupported(_) => return Vec::new(),
         };
         vec![Heading { key: self.name.clone(), title }]
     }
-
-    pub(super) fn cells(&self, system: &System, options: &Options) -> Cells {
-        let gpus = system.gpus.len() as u32;
-        let is_square = matches!(self.pattern, Pattern::Pair { .. } | Pattern::PeerLatency);
-        let planner = Planner { case: self, system, options };
-        let cell = |row, column| {
-            let transfers = planner.transfers(row, column);
-            (!transfers.is_empty()).then(|| meter::test(&self.name, transfers))
-        };
-        let row = |row| (0..gpus).map(|column| cell(row, column)).collect();
-        (0..if is_square { gpus } else { 1 }).map(row).collect()
-    }
-}
-
-struct Planner<'a> {
-    case: &'a Case,
-    system: &'a System,
-    options: &'a Options,
-}
-
-impl Planner<'_> {
-    /// The transfers whose rate is shown come first.
-    fn transfers(&self, row: u32, column: u32) -> Vec<Transfer> {
-        match self.case.pattern {
-            Pattern::Host { to_gpu, both_ways, all } => {
-                let others = self.gpus().filter(|&other| all && other != column);
-                let are_two = both_ways && !self.case.is_split();
-                let ways = [to_gpu, !to_gpu].into_iter().take(if are_two { 2 } else { 1 });
-                let busy = [column].into_iter().chain(others);
-                let copies = busy.flat_map(|gpu| ways.clone().map(move |to_gpu| (gpu, to_gpu)));
-                copies
-                    .enumerate()
-                    .map(|(n, (gpu, to_gpu))| self.with_host(gpu, to_gpu, n))
-                    .collect()
-            }
-            Pattern::Pair { .. } | Pattern::PeerLatency if !are_peers(self.system, row, column) => {
-                Vec::new()
-            }
-            Pattern::Pair { reads, both_ways: true } => {
-                vec![self.between(column, row, reads), self.between(row, column, reads)]
-            }
-            Pattern::Pair { reads: true, .. } => vec![self.between(column, row, true)],
-            Pattern::Pair { reads: false, .. } => vec![self.between(row, column, false)],
-            Pattern::Fan { inward, reads } => {
-                // nvbandwidth runs these kernels on the source's GPU, whatever the name says.
-                let pulled = reads && self.case.mover == ExecutorKind::Dma;
-                let peers = self.gpus().filter(|&peer| are_peers(self.system, column, peer));
-                let ends = peers.map(|peer| if inward { (peer, column) } else { (column, peer) });
-                ends.map(|(from, to)| self.between(from, to, pulled)).collect()
-            }
-            Pattern::Local => vec![self.between(column, column, false)],
-            Pattern::HostLatency => vec![chase(self.host_memory(column), column)],
-            Pattern::PeerLatency => vec![chase(on_gpu(column), row)],
-        }
-    }
-
-    fn gpus(&self) -> std::ops::Range<u32> {
-        0..self.system.gpus.len() as u32
-    }
-
-    fn host_memory(&self, gpu: u32) -> Location {
-        if self.options.disable_affinity {
-            Location::new(MemoryKind::Pinned, copies::home_node(self.system, gpu))
-        } else {
-            Location::new(MemoryKind::NearestPinned, gpu)
-        }
-    }
-
-    /// All but a test's first copy only interfere, and are twice as long so that they outlast it.
-    fn with_host(&self, gpu: u32, to_gpu: bool, position: usize) -> Transfer {
-        let (host, device, bytes) = (self.host_memory(gpu), on_gpu(gpu), self.options.bytes());
-        let (mover, loops) = ((self.case.mover, gpu), self.options.loop_count);
-        if self.case.is_split() {
-            let mut through = copies::copy((host, host), mover, bytes / 2, loops);
-            through.tuning.cache_hint = Some(crate::plan::CacheHint::Both);
-            return through;
-        }
-        let ends = if to_gpu { (host, device) } else { (device, host) };
-        copies::copy(ends, mover, if position == 0 { bytes } else { bytes * 2 }, loops)
-    }
-
-    fn between(&self, from: u32, to: u32, pulled: bool) -> Transfer {
-        let mover = (self.case.mover, if pulled { to } else { from });
-        let ends = (on_gpu(from), on_gpu(to));
-        copies::copy(ends, mover, self.options.bytes(), self.options.loop_count)
-    }
-}
-
-fn chase(memory: Location, gpu: u32) -> Transfer {
-    let mut chase =
-        Transfer::new(&[memory], ExecutorId::new(ExecutorKind::Kernel, gpu), &[], LATENCY_BYTES);
-    chase.tuning.chase = true;
-    chase
 }

@@ -3,23 +3,35 @@
 use serde_json::{Value, json};
 
 use super::figures::Matrix;
-use super::{BUILD, Event, Options, SMALL_BUFFER_NOTE, VERSION};
+use super::machine::Machine;
+use super::output::{BUILD, Event};
+use super::{Options, Release};
 use crate::error::Error;
 
-pub(super) fn document(events: &[Event], error: Option<&Error>, options: &Options) -> String {
-    let mut root = json!({ "version": VERSION, "git_version": BUILD });
-    let mut cases = Vec::new();
-    for event in events {
+#[derive(Default)]
+pub(super) struct Document {
+    root: Value,
+    cases: Vec<Value>,
+}
+
+impl Document {
+    pub(super) fn add(&mut self, event: &Event, options: &Options) {
+        let (Self { root, cases }, is_newer) = (self, options.release == Release::Newer);
         match event {
-            Event::SmallBuffer => root["warning"] = SMALL_BUFFER_NOTE.into(),
-            Event::Machine(machine) => {
-                root["CUDA Runtime Version"] = machine.runtime_version.into();
-                root["Driver Version"] = machine.driver_version.as_str().into();
-                let listed = |device| format!("{device}: ({})", machine.host);
-                root["GPU Device list"] = machine.devices.iter().map(listed).collect();
+            Event::Started => {
+                *root = json!({ "version": options.release.version(), "git_version": BUILD });
+                for (part, number) in
+                    [("Major", 0), ("Minor", 11), ("Patch", 0)].into_iter().filter(|_| is_newer)
+                {
+                    root[format!("Version {part}")] = number.into();
+                }
             }
+            Event::Machine(machine) => add_machine(root, machine, options),
             Event::Unknown(name) => cases.push(json!({ "name": name, "status": "ERROR" })),
-            Event::Waived(name) => cases.push(json!({ "name": name, "status": "Waived" })),
+            Event::Waived { name, reason } if is_newer => {
+                cases.push(json!({ "name": name, "status": "Waived", "waiver_reason": reason }));
+            }
+            Event::Waived { name, .. } => cases.push(json!({ "name": name, "status": "Waived" })),
             Event::Measured { case, matrices, failure } => {
                 let mut entry = json!({ "name": case.name, "status": "Passed" });
                 add_results(&mut entry, matrices, options);
@@ -31,13 +43,35 @@ pub(super) fn document(events: &[Event], error: Option<&Error>, options: &Option
             Event::Running(_) | Event::Samples(_) | Event::Finished => {}
         }
     }
-    if !cases.is_empty() {
-        root["testcases"] = cases.into();
+
+    pub(super) fn finish(mut self, error: Option<&Error>, options: &Options) -> String {
+        if !self.cases.is_empty() {
+            self.root["testcases"] = self.cases.into();
+        }
+        if let Some(error) = error {
+            self.root["error"] = error.to_string().into();
+        }
+        let end = if options.release == Release::Older { "\n\n" } else { "\n" };
+        styled(&json!({ "nvbandwidth": self.root }), "") + end
     }
-    if let Some(error) = error {
-        root["error"] = error.to_string().into();
+}
+
+fn add_machine(root: &mut Value, machine: &Machine, options: &Options) {
+    if options.has_small_buffer() {
+        root["warning"] = options.release.small_buffer_note().into();
     }
-    styled(&json!({ "nvbandwidth": root }), "") + "\n\n"
+    root["CUDA Runtime Version"] = machine.runtime_version.into();
+    root["Driver Version"] = machine.driver_version.as_str().into();
+    root["GPU Device list"] = match machine.processes.is_empty() {
+        true => {
+            machine.devices().map(|device| format!("{device}: ({})", machine.system.host)).collect()
+        }
+        false => machine.process_lines().collect(),
+    };
+    if options.release == Release::Newer {
+        root["CUDA Driver API Version"] = machine.runtime_version.into();
+        root["bounceBufferConfComputeEnabled"] = machine.is_confidential.into();
+    }
 }
 
 /// Several matrices are stacked, and the last one gives the description and the sum.
@@ -51,10 +85,13 @@ fn add_results(entry: &mut Value, matrices: &[Matrix], options: &Options) {
     entry["sum"] = last.sum().into();
     if options.verbose {
         [entry["min"], entry["max"], entry["average"]] = last.spread().map(Value::from);
+        if options.release == Release::Newer {
+            entry["min"] = last.filled().reduce(f64::min).unwrap_or(0.0).into();
+        }
     }
 }
 
-fn six_digits(value: f64) -> String {
+pub(super) fn six_digits(value: f64) -> String {
     format!("{value:.5e}").parse().unwrap_or(value).to_string()
 }
 

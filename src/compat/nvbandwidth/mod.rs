@@ -1,192 +1,145 @@
-//! Standing in for nvbandwidth 0.8.
+//! Standing in for nvbandwidth 0.8 and 0.11.
 
 mod cases;
+mod cells;
 mod figures;
 mod json;
 mod machine;
 mod options;
+mod output;
+mod perf;
+mod suite;
 mod text;
 
-use std::io::Write;
+use std::time::Duration;
 
-use self::cases::{Case, Cells};
-use self::figures::{Matrix, Reading};
+use self::cases::Case;
+use self::cells::{Cells, Planner};
 use self::machine::Machine;
-use self::options::{DEFAULT_MIB, Options};
-use super::copies;
+use self::options::{Options, Release, no_such_case};
+use self::output::{Event, Output};
+use self::suite::Suite;
 use super::meter::Meter;
 use crate::console::print;
+use crate::engine::Settings;
 use crate::error::{Error, Result};
-use crate::plan::{self, Transfer};
-use crate::report::{self, Status};
+use crate::plan;
+use crate::ranks::{RankOptions, Ranks};
+use crate::report::Status;
+use crate::session::{Sink, launch};
 use crate::text::quoted;
 
-const VERSION: &str = "v0.8";
-const BUILD: &str = concat!("busmark-", env!("CARGO_PKG_VERSION"));
-const SMALL_BUFFER_NOTE: &str = "NOTE: You have chosen a buffer size that is smaller than the \
-    default buffer size. It is suggested to use the default buffer size (64MB) to achieve maximal \
-    peak bandwidth.";
+/// How long the other ranks wait while rank 0 runs a case within its node.
+const LOCAL_CASE_TIME: Duration = Duration::from_secs(3600);
+/// Rank 0 gets the samples of a case up to these counts of ranks and of transfers.
+const MAX_RANKS: u32 = 4096;
+const MAX_TRANSFERS_ACROSS_RANKS: usize = 1 << 16;
 
-/// What both forms of output are made from.
-enum Event<'a> {
-    SmallBuffer,
-    Machine(Machine),
-    Unknown(&'a str),
-    Waived(&'a str),
-    Running(&'a str),
-    Samples(String),
-    Measured { case: &'a Case, matrices: Vec<Matrix>, failure: Option<&'static str> },
-    Finished,
-}
-
-struct Output<'a> {
-    options: &'a Options,
-    /// Held back for the JSON document.
-    events: Vec<Event<'a>>,
-}
-
-impl<'a> Output<'a> {
-    fn add(&mut self, event: Event<'a>) -> Result<()> {
-        if self.options.json {
-            self.events.push(event);
-            return Ok(());
-        }
-        let text = text::of(&event, self.options);
-        // Checks written for 0.4 name their cases, and read all that follows a matrix as rates.
-        if matches!(event, Event::Finished) && !self.options.testcase.is_empty() {
-            let _ = std::io::stderr().write_all(text.as_bytes());
-            return Ok(());
-        }
-        print(&text)
-    }
-}
+/// A case that was asked for, with its cells or the reason for which it is waived.
+type Planned<'a> = (&'a Case, Result<Cells, String>);
 
 pub(super) fn main(arguments: &[String]) -> Result<Status> {
-    let Some(options) = super::parse::<Options>("nvbandwidth", arguments)? else {
-        return Ok(Status::Skipped);
-    };
-    let cases = Case::all();
+    let Some(options) = Options::read(arguments)? else { return Ok(Status::Skipped) };
+    let (joining, timeout) = (RankOptions::default(), Settings::DEFAULT_TIMEOUT);
+    let cases = Case::all(joining.expected(1).is_ok_and(|ranks| ranks > Some(1)));
     if options.list {
-        return print(&(text::banner() + &listing(&cases))).map(|()| Status::Skipped);
+        return print(&text::listing(&cases, &options)).map(|()| Status::Skipped);
     }
-    let mut output = Output { options: &options, events: Vec::new() };
-    if !options.json {
-        return print(&text::banner()).and_then(|()| run(&cases, &mut output));
-    }
-    if options.perf_formatter {
-        super::warn("--perfFormatter has no effect on JSON");
-    }
-    let result = run(&cases, &mut output);
-    print(&json::document(&output.events, result.as_ref().err(), &options))?;
-    result
-}
-
-fn listing(cases: &[Case]) -> String {
-    let entry = |(index, case): (usize, &Case)| {
-        format!("{index}, {}:\n\t{}\n\n", case.name, case.description())
+    let work = |(), ranks: &Ranks| {
+        let mut output = Output::new(&options, ranks.rank() != 0);
+        output.add(&Event::Started)?;
+        let ending = match options.version {
+            true => Ok(Status::Skipped),
+            false => run(&cases, &options, ranks, &mut output),
+        };
+        output.close(ending)
     };
-    let mut text = String::from("Index, Name:\n\tDescription\n=======================\n");
-    text.extend(cases.iter().enumerate().map(entry));
-    text
+    // A launcher may also start one process on each node, to check each by itself.
+    match options.choose(&cases).is_ok_and(|all| all.iter().flatten().any(|case| case.is_multinode))
+    {
+        true => launch((&joining, 1), timeout, &Sink::silent(), || Ok(()), work),
+        false => work((), &Ranks::alone(timeout)?),
+    }
 }
 
-fn run<'a>(cases: &'a [Case], output: &mut Output<'a>) -> Result<Status> {
-    let options = output.options;
-    let chosen = options.choose(cases)?;
-    let system = copies::discover_gpus()?;
-    if options.buffer_mib < DEFAULT_MIB {
-        output.add(Event::SmallBuffer)?;
+fn run(cases: &[Case], options: &Options, ranks: &Ranks, output: &mut Output) -> Result<Status> {
+    let (chosen, speaks) = (options.choose(cases)?, ranks.rank() == 0);
+    options.check_ranks(ranks.size())?;
+    if speaks {
+        options.warn_of_idle_flags(&Vec::from_iter(chosen.iter().flatten().copied()));
     }
-    output.add(Event::Machine(Machine::of(&system)))?;
-
-    let with_cells = |case: &'a Case| (case, case.cells(&system, options));
-    let planned: Vec<_> = chosen.into_iter().map(|choice| choice.map(with_cells)).collect();
-    let tests = planned.iter().flatten().flat_map(|(_, cells)| tests_in(cells));
-    let meter = Meter::new(&system, options.settings(), tests)?;
-    let mut suite = Suite { meter, earlier: Vec::new() };
-    let (mut unknown, mut waived) = (Vec::new(), Vec::new());
+    let machine = &Machine::discover(options, ranks)?;
+    output.add(&Event::Machine(machine))?;
+    let with_cells = |case| (case, Planner { case, machine, options }.cells());
+    let planned: Vec<Result<Planned, _>> =
+        chosen.into_iter().map(|one| one.map(with_cells)).collect();
+    let meter = Meter::new(
+        &machine.system,
+        options.settings(),
+        tests(planned.iter().flatten().filter(|(case, _)| speaks && !case.is_multinode)),
+    );
+    let mut local = Suite::new(ranks.agree(meter)?, machine, options);
+    let (mut status, mut unknown, mut waivers) = (Status::Skipped, Vec::new(), Vec::new());
     for choice in &planned {
         match choice {
             Err(name) => {
                 unknown.push(quoted(name));
-                output.add(Event::Unknown(name))?;
+                output.add(&Event::Unknown(name))?;
             }
-            Ok((case, cells)) if tests_in(cells).next().is_none() => {
-                waived.push(case.name.as_str());
-                output.add(Event::Waived(&case.name))?;
+            Ok((case, Ok(cells))) if case.is_multinode => {
+                let mut suite =
+                    Suite::new(meter_across(ranks, cells, machine, options)?, machine, options);
+                suite.run(case, cells, output)?;
+                status = status.worse(suite.meter.status);
             }
-            Ok((case, cells)) => suite.run(case, cells, output)?,
-        }
-    }
-    output.add(Event::Finished)?;
-
-    // A check that finds no matrix to judge would pass, so the exit status has to tell.
-    match suite.meter.status {
-        status if status.exit_status() != 0 => Ok(status),
-        _ if !unknown.is_empty() => {
-            Err(Error::input(format!("no test case {}; --list shows them", unknown.join(", "))))
-        }
-        status
-            if !waived.is_empty() && (!options.testcase.is_empty() || status != Status::Pass) =>
-        {
-            Err(Error::input(format!("{} cannot run: no two GPUs are peers", waived.join(", "))))
-        }
-        status => Ok(status),
-    }
-}
-
-fn tests_in(cells: &Cells) -> impl Iterator<Item = &plan::Test> {
-    cells.iter().flatten().flatten()
-}
-
-struct Suite<'a> {
-    meter: Meter,
-    /// With one GPU, the cases for all GPUs are the very transfers of those for one. They share
-    /// the measurement.
-    earlier: Vec<(&'a [Transfer], report::Test)>,
-}
-
-impl<'a> Suite<'a> {
-    fn measure(&mut self, test: &'a plan::Test) -> Result<Option<report::Test>> {
-        // A case that is named twice runs twice.
-        if !self.earlier.iter().any(|(same, it)| *same == test.transfers && it.name == test.name)
-            && let Some((_, result)) = self.earlier.iter().find(|(same, _)| *same == test.transfers)
-        {
-            let shared = report::Test { name: test.name.clone(), ..result.clone() };
-            self.earlier.push((&test.transfers, shared.clone()));
-            return Ok(Some(shared));
-        }
-        let result = self.meter.measure(test)?;
-        self.earlier.extend(result.clone().map(|result| (&test.transfers[..], result)));
-        Ok(result)
-    }
-
-    fn run<'o>(&mut self, case: &'o Case, cells: &'a Cells, output: &mut Output<'o>) -> Result<()> {
-        let options = output.options;
-        output.add(Event::Running(&case.name))?;
-        let empty = |cases::Heading { key, title }| Matrix {
-            key,
-            title,
-            rows: cells.iter().map(|row| vec![None; row.len()]).collect(),
-        };
-        let mut matrices: Vec<_> = case.headings().into_iter().map(empty).collect();
-        let mut failure = None;
-        for (row, tests) in cells.iter().enumerate() {
-            for (column, planned) in tests.iter().enumerate() {
-                let Some(planned) = planned else { continue };
-                let Some(result) = &self.measure(planned)? else {
-                    failure = Some("a copy corrupted its data or did not finish");
-                    continue;
+            Ok((case, cells)) => {
+                let ran = match cells {
+                    _ if !speaks => Ok(()),
+                    Ok(cells) => local.run(case, cells, output),
+                    Err(reason) => {
+                        waivers.push(format!("{} was waived: {reason}", case.name));
+                        output.add(&Event::Waived { name: &case.name, reason })
+                    }
                 };
-                let reading = Reading { case, options, planned, result };
-                for (matrix, figure) in matrices.iter_mut().zip(reading.figures()) {
-                    matrix.rows[row][column] = Some(figure);
-                }
-                if options.verbose {
-                    output.add(Event::Samples(reading.sample_lines()))?;
-                }
+                ranks.with_timeout(LOCAL_CASE_TIME).agree(ran)?;
             }
         }
-        output.add(Event::Measured { case, matrices, failure })
     }
+    output.add(&Event::Finished)?;
+    let status = status.worse(local.meter.status);
+    // The exit status is 0, so a check that expects a matrix would pass in silence.
+    if !options.testcase.is_empty() || status == Status::Skipped {
+        waivers.iter().for_each(|waiver| super::warn(waiver));
+    }
+    match status.exit_status() {
+        0 if !unknown.is_empty() => Err(no_such_case(&unknown.join(", "))),
+        _ => Ok(status),
+    }
+}
+
+fn tests<'a>(
+    planned: impl Iterator<Item = &'a Planned<'a>>,
+) -> impl Iterator<Item = &'a plan::Test> {
+    planned.flat_map(|(_, cells)| cells).flat_map(|cells| &cells.tests).map(|(_, test)| test)
+}
+
+/// Each rank keeps only its own GPU, which the tests call GPU 0.
+fn meter_across(
+    ranks: &Ranks,
+    cells: &Cells,
+    machine: &Machine,
+    options: &Options,
+) -> Result<Meter> {
+    let tests = cells.tests.iter().map(|(_, test)| test);
+    let transfers: usize = tests.clone().map(|test| test.transfers.len()).sum();
+    if ranks.size() > MAX_RANKS || transfers > MAX_TRANSFERS_ACROSS_RANKS {
+        return Err(Error::input(format!(
+            "a multinode case takes at most {MAX_RANKS} ranks and {MAX_TRANSFERS_ACROSS_RANKS} copies, \
+             not {} and {transfers}; --targetNumPairs runs fewer pairs",
+            ranks.size()
+        )));
+    }
+    let mut system = machine.system.clone();
+    ranks.agree(system.select_gpus(&[machine.processes[ranks.rank() as usize].gpu]))?;
+    Meter::among(ranks, &system, options.settings(), tests)
 }

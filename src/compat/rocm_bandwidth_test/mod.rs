@@ -8,6 +8,7 @@ use self::devices::{Device, Machine};
 use self::options::Options;
 use super::meter::{self, Meter};
 use super::{copies, mean};
+use crate::commands::exit_status;
 use crate::console::print;
 use crate::engine::{Length, Settings};
 use crate::error::{Error, Result};
@@ -54,7 +55,20 @@ impl Timing {
     }
 }
 
-pub(super) fn main(arguments: &[String]) -> Result<Status> {
+/// Its releases since ROCm 7 run plug-ins, of which `tb` is TransferBench.
+pub(super) fn main(arguments: &[String]) -> u8 {
+    let words: Vec<_> = arguments.iter().map(String::as_str).collect();
+    match words[..] {
+        ["run", "tb", ..] => super::transferbench::main(&arguments[2..]),
+        ["plugin", "--run" | "-r", "tb", ..] => super::transferbench::main(&arguments[3..]),
+        ["run" | "plugin", ..] => exit_status(Err(Error::input(
+            "of the plug-in commands, only `run tb` and `plugin --run tb` are supported",
+        ))),
+        _ => exit_status(run(arguments)),
+    }
+}
+
+fn run(arguments: &[String]) -> Result<Status> {
     let Some(options) = super::parse::<Options>("rocm-bandwidth-test", arguments)? else {
         return Ok(Status::Skipped);
     };

@@ -14,6 +14,9 @@ const DEFAULT_ITERATIONS: u32 = 4;
 
 /// busmark in place of rocm-bandwidth-test. Without a choice of copies it runs -a, then -A.
 #[derive(clap::Parser)]
+#[command(
+    after_help = "`run tb ARGUMENTS` and `plugin --run tb ARGUMENTS` stand in for TransferBench."
+)]
 #[command(max_term_width = 100, group(ArgGroup::new("request")))]
 #[command(group(ArgGroup::new("query").conflicts_with_all(["mib", "latency", "validate"])))]
 pub(super) struct Options {

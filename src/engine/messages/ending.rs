@@ -66,7 +66,8 @@ fn stall_evidence(ends: [&Tally; 2]) -> &str {
 /// Whether signals cross the path, while in some direction no message over one packet ever has.
 fn suggests_mtu(ends: [&Tally; 2], mode: Mode, bytes: u64, passed_bytes: Option<u64>) -> bool {
     let [leader, follower] = ends;
-    let none_came = follower.received == 0 || (mode != Mode::Stream && leader.received == 0);
+    let [forth, back] = mode.senders();
+    let none_came = (forth && follower.received == 0) || (back && leader.received == 0);
     leader.was_answered
         && none_came
         && bytes > SMALLEST_MTU_BYTES

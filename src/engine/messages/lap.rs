@@ -68,6 +68,10 @@ impl<'a> Lap<'a> {
                 return self.transport.await_signal().map(|()| time);
             }
             Mode::Stream => self.outgoing.iter().try_for_each(|_| self.send())?,
+            Mode::StreamBack => {
+                self.transport.signal()?;
+                self.incoming.iter().try_for_each(|_| self.receive())?;
+            }
             Mode::Bidir => {
                 self.transport.signal()?;
                 self.outgoing.iter().try_for_each(|_| self.exchange())?;
@@ -92,6 +96,10 @@ impl<'a> Lap<'a> {
                 return self.transport.signal();
             }
             Mode::Stream => self.incoming.iter().try_for_each(|_| self.receive())?,
+            Mode::StreamBack => {
+                self.transport.await_signal()?;
+                self.outgoing.iter().try_for_each(|_| self.send())?;
+            }
             Mode::Bidir => {
                 // Nothing may leave before the leader's clock runs.
                 self.transport.await_signal()?;

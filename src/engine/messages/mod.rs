@@ -42,7 +42,8 @@ impl<'a> Endpoint<'a> {
         ranks: &'a Ranks,
         provider: &'a dyn Provider,
     ) -> Result<Self> {
-        let buffer = || Buffer::new(plan.buffer_bytes(ranks.size()), plan.memory, provider);
+        let buffer =
+            || Buffer::new(plan.buffer_bytes(ranks.size()), plan.memory, settings.pages, provider);
         Ok(Self { plan, settings, ranks, buffers: [buffer()?, buffer()?], next_message: 0 })
     }
 

@@ -6,7 +6,7 @@ use crate::backends::transport::{Buffer, Span, Transport};
 use crate::engine::Settings;
 use crate::error::Result;
 use crate::integrity::{self, Content, Damage, Image, Names, Stencil};
-use crate::plan::pipe::{Cache, Mode, Plan, Ring, partner};
+use crate::plan::pipe::{Cache, Plan, Ring, partner};
 use crate::ranks::Ranks;
 use crate::report::Fault;
 
@@ -59,19 +59,25 @@ impl<'a, 'b> Slots<'a, 'b> {
 
     /// How many of a lap's `count` slots this side uses. A stream goes one way.
     pub(super) fn used(&self, side: Side, count: u64) -> u64 {
-        let is_idle = self.plan.mode == Mode::Stream && self.leads() == (side == Side::Incoming);
-        if is_idle { 0 } else { count }
+        let sender = usize::from(self.leads() == (side == Side::Incoming));
+        if self.plan.mode.senders()[sender] { count } else { 0 }
     }
 
-    pub(super) fn whole_buffers(&self) -> [Span; 2] {
-        self.buffers.each_ref().map(|buffer| buffer.span(0..self.ring.length()))
+    /// Hands the buffers to the transport.
+    pub(super) fn lend(&mut self, transport: &mut dyn Transport) -> Result<()> {
+        let outgoing = &mut self.buffers[Side::Outgoing as usize];
+        outgoing.set_shared(transport.maps_send_buffer())?;
+        if let Some(handle) = outgoing.export()? {
+            transport.pass_on(handle);
+        }
+        transport.adopt(self.buffers.each_ref().map(|buffer| buffer.span(0..self.ring.length())))
     }
 
     /// Replaces the buffers' memory. A registration must end before the memory under it is freed.
     pub(super) fn renew(&mut self, transport: &mut dyn Transport) -> Result<()> {
         transport.release_buffers();
         self.buffers.iter_mut().try_for_each(|buffer| buffer.renew(self.ring.length()))?;
-        transport.adopt(self.whole_buffers())
+        self.lend(transport)
     }
 
     /// What a slot should hold after the lap. The pattern runs on through a sender's guard bands,
@@ -200,10 +206,11 @@ mod tests {
     fn a_registration_ends_while_its_pages_are_still_there() {
         let (plan, timeout) = (Plan::default(), Duration::from_secs(9));
         let (hardware, ring) = (Hardware::new(System::default(), timeout), Ring::new(&plan, 64, 2));
-        let mut buffers = [(); 2].map(|()| Buffer::new(ring.length(), None, &hardware).unwrap());
+        let mut buffers =
+            [(); 2].map(|()| Buffer::new(ring.length(), None, None, &hardware).unwrap());
         let ranks = Ranks::alone(timeout).unwrap();
         let mut slots = Slots::new(&plan, &Settings::default(), &ranks, ring, &mut buffers);
-        let [buffer, _] = slots.whole_buffers();
+        let buffer = slots.buffers[0].span(0..1);
         // SAFETY: the first byte of a host buffer that nothing else uses.
         unsafe { buffer.address.write(7) };
         let mut registrar = Registrar { buffer: Some(buffer), ..Registrar::default() };

@@ -118,7 +118,7 @@ impl<'a, 'b> Trial<'a, 'b> {
     }
 
     fn iterate(&mut self, times_singly: bool) -> Result<(), Stop> {
-        self.transport.adopt(self.slots.whole_buffers())?;
+        self.slots.lend(self.transport)?;
         let repeats = self.warm_up()?;
         self.tally.repeats = repeats;
         let lap_length = self.slots.ring.slots.min(repeats);

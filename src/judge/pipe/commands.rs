@@ -84,6 +84,21 @@ impl<'a> Rerun<'a> {
             command: rerun.command(),
             purpose: purpose.into(),
         };
+        let looks_cached =
+            kinds.iter().any(|kind| [FaultKind::Missing, FaultKind::Stale].contains(kind));
+        let reusing = |cache: &str| {
+            let mut reusing = self.clone();
+            reusing.flags.insert("buffers".into(), "reuse".into());
+            let purpose = format!("never freeing the buffers; if that is clean, {cache} is stale");
+            (looks_cached && !is("buffers", "reuse")).then(|| experiment(reusing, &purpose))
+        };
+        if is("transport", "shm") && self.flags.contains_key("memory") {
+            let mut on_host = self.clone();
+            on_host.flags.remove("memory");
+            let purpose = "in host memory; if that is clean, the GPUs or their driver are at fault";
+            let caching = reusing("a cache of other processes' GPU memory");
+            return caching.into_iter().chain([experiment(on_host, purpose)]).collect();
+        }
         let Some(mpi) = self.mpi.filter(|_| is("transport", "mpi")) else {
             let on_one_host = self.report.ranks.windows(2).all(|two| two[0].host == two[1].host);
             let other = match (is("transport", "tcp"), self.mpi.is_some()) {
@@ -98,15 +113,7 @@ impl<'a> Rerun<'a> {
         };
         let purpose = "with another MPI transport; if it is clean, the one in use is at fault";
         let mut experiments = vec![experiment(self.clone().on_another_mpi_transport(mpi), purpose)];
-        let looks_cached =
-            kinds.iter().any(|kind| [FaultKind::Missing, FaultKind::Stale].contains(kind));
-        if looks_cached && !is("buffers", "reuse") {
-            let mut reusing = self.clone();
-            reusing.flags.insert("buffers".into(), "reuse".into());
-            let purpose =
-                "never freeing the buffers; if that is clean, a registration cache is stale";
-            experiments.push(experiment(reusing, purpose));
-        }
+        experiments.extend(reusing("a registration cache"));
         experiments
     }
 

@@ -23,6 +23,20 @@ pub(crate) enum Mode {
     Stream,
     /// Both sides send at once; the rate counts both directions
     Bidir,
+    /// As `Stream`, from the higher rank of each pair to the lower.
+    #[value(skip)]
+    StreamBack,
+}
+
+impl Mode {
+    fn name(self) -> String {
+        value_name(if self == Self::StreamBack { Self::Stream } else { self })
+    }
+
+    /// Whether the lower rank of a pair sends messages, and whether the higher does.
+    pub(crate) fn senders(self) -> [bool; 2] {
+        [self != Self::StreamBack, self != Self::Stream]
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -132,7 +146,7 @@ impl Plan {
             ("transport", Some(self.transports.join(","))),
             ("perturb", Some(self.perturb.to_string())),
             ("repeats", self.repeats.map(|repeats| repeats.to_string())),
-            ("mode", Some(value_name(self.mode))),
+            ("mode", Some(self.mode.name())),
             ("cache", Some(value_name(self.cache))),
             ("buffers", Some(value_name(self.buffers))),
             ("memory", Some(self.memory.map_or("host".into(), |memory| memory.to_string()))),
@@ -154,15 +168,16 @@ impl Plan {
     /// A test for each transport and size, with a transfer for each pair.
     pub(crate) fn listing(&self, ranks: u32) -> Vec<report::Test> {
         let test = |transport: &str, bytes: u64| {
-            let back = if self.mode == Mode::Stream { "" } else { "<" };
+            let [forth, back] = self.mode.senders();
+            let (forth, back) = (if forth { ">" } else { "" }, if back { "<" } else { "" });
             let transfer = |rank| {
                 let [from, to] = [rank, partner(rank, ranks)].map(|rank| self.buffer_name(rank));
-                let spec = format!("{from}{back}-{transport}->{to}");
+                let spec = format!("{from}{back}-{transport}-{forth}{to}");
                 report::Transfer { spec, bytes, ..report::Transfer::default() }
             };
             report::Test {
                 name: format!("{transport} {}", format_size(bytes)),
-                place: Some(Place::new(transport, &bytes.to_string(), &value_name(self.mode))),
+                place: Some(Place::new(transport, &bytes.to_string(), &self.mode.name())),
                 messages: Some(Messages {
                     transport: transport.into(),
                     bytes,

@@ -18,7 +18,9 @@ pub(super) fn check(transfer: &Transfer) -> Verdict {
     if transfer.bytes == 0 {
         return Err("a size must be at least 1 byte".into());
     }
-    check_ends(&transfer.route)?;
+    if !transfer.tuning.chase {
+        check_ends(&transfer.route)?;
+    }
     check_workers(transfer)?;
     check_batch(transfer)?;
     check_file_blocks(transfer)?;

@@ -45,7 +45,7 @@ pub(crate) struct Wait {
     pub tolerates_absence: bool,
 }
 
-pub(super) fn own_token() -> String {
+pub(crate) fn own_token() -> String {
     std::env::var_os(TOKEN_VARIABLE).unwrap_or_default().to_string_lossy().trim().into()
 }
 

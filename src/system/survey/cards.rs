@@ -67,6 +67,10 @@ impl Card {
         self.special_modes.iter().any(|mode| mode == MIG)
     }
 
+    pub(crate) fn is_confidential(&self) -> bool {
+        self.special_modes.iter().any(|mode| mode == CONFIDENTIAL)
+    }
+
     /// Whether a GPU made of it has only a share of its compute units or of its memory.
     pub(crate) fn is_partitioned(&self) -> bool {
         self.special_modes.iter().any(|mode| mode != CONFIDENTIAL)

@@ -1,6 +1,7 @@
 //! Shared memory: a queue of cells each way. A long message is copied in and out a cell at a
 //! time, so that the two copies overlap.
 
+mod gpu;
 mod segment;
 
 use std::sync::atomic::AtomicU64;
@@ -10,17 +11,12 @@ use std::time::Duration;
 
 use self::segment::Segment;
 use super::wait::Waiter;
-use super::{Kind, Moved, Setup, Span, Transport, refuse_gpu_memory};
+use super::{Kind, Moved, Setup, Span, Transport};
 use crate::error::{Error, Result};
 use crate::ranks::random_word;
 
-pub(super) const KIND: Kind = Kind {
-    name: "shm",
-    flags: &[],
-    check_plan: |plan, _| refuse_gpu_memory(plan, "shm copies by the CPU, not from a GPU's memory"),
-    check_pair,
-    open,
-};
+pub(super) const KIND: Kind =
+    Kind { name: "shm", flags: &[], check_plan: |_, _| Ok(()), check_pair, open };
 
 const CELLS: u64 = 32;
 const CELL_BYTES: usize = 16 << 10;
@@ -147,7 +143,11 @@ fn open(setup: &Setup) -> Result<Box<dyn Transport>> {
         emptied: 0,
     };
     let (outgoing, incoming) = (end(is_maker), end(!is_maker));
-    Ok(Box::new(Shm { outgoing, incoming, waiter: Waiter::new(ranks), _segment: segment }))
+    let shm = Shm { outgoing, incoming, waiter: Waiter::new(ranks), _segment: segment };
+    Ok(match setup.gpu {
+        Some(gpu) => Box::new(gpu::GpuShm::new(shm, gpu, setup)?),
+        None => Box::new(shm),
+    })
 }
 
 impl Shm {
@@ -176,7 +176,7 @@ impl Shm {
 impl Transport for Shm {
     #[inline(always)]
     unsafe fn exchange(&mut self, from: Span, into: Span) -> Moved {
-        // SAFETY: the caller vouches for the spans, and `check_plan` for their being the host's.
+        // SAFETY: the caller vouches for the spans, and `open` for their being the host's.
         unsafe { self.pump(from.bytes(), into.bytes_mut()) }
     }
 

@@ -34,6 +34,8 @@ const KERNELS: &[(&str, Kernel)] = &[
     ("add_u", movers::route::<2, 1>),
     ("table_w", movers::table),
     ("bulk_copy", movers::bulk_copy),
+    ("bulk_chase", latency::chase),
+    ("split_copy", movers::split_copy),
     ("on_chip_read", movers::on_chip::<1, 0>),
     ("on_chip_write", movers::on_chip::<0, 1>),
     ("ping_pong", latency::ping_pong),

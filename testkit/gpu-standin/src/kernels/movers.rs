@@ -62,6 +62,24 @@ pub fn bulk_copy(launch: &Launch) -> Result<Work> {
     Ok(once(move |context| Ok(vec![carry(context, &described, grid, from_ref(&payload))?])))
 }
 
+pub fn split_copy(launch: &Launch) -> Result<Work> {
+    let moves = [0, 1].map(|index| Move { sources: 1, destinations: 1, ..launch.argument(index) });
+    let grid = launch.grid;
+    let reach = u64::from(grid.blocks) * u64::from(grid.threads / 2) * 16;
+    Ok(once(move |context| {
+        let copy = |described: &Move| {
+            let Move { begin, body_begin, body_end, end, .. } = *described;
+            carry(
+                context,
+                described,
+                grid,
+                &[begin..body_end.min(body_begin + reach), body_end..end],
+            )
+        };
+        moves.iter().map(copy).collect()
+    }))
+}
+
 pub fn on_chip<const SOURCES: u32, const DESTINATIONS: u32>(launch: &Launch) -> Result<Work> {
     let described = Move { sources: SOURCES, destinations: DESTINATIONS, ..launch.argument(0) };
     let grid = launch.grid;

@@ -157,6 +157,16 @@ fn npdisk_leaves_the_named_file_and_its_folder_as_they_were() {
     assert_eq!(std::fs::read_to_string(theirs).unwrap(), "precious");
 }
 
+fn npdisk_has_no_rate_for_a_lost_write() {
+    let mut command =
+        busmark("as NPdisk --binary --start 65536 --end 65536 --repeats 4 --datafile");
+    command.arg(concat!(env!("CARGO_TARGET_TMPDIR"), "/data"));
+    command.env("LD_PRELOAD", harness::test_library("faulty-io")).env("FAULTY_IO", "lost:2");
+    let (finished, table) = run(&mut command);
+    assert_holds(&finished.exits(3).stderr, "missing: 64 KiB at offset 65536");
+    assert_eq!(table[0][..2], ["65536", "0.000"]);
+}
+
 fn bad_input_is_named() {
     for (arguments, words) in [
         ("NPtcp --burst", "--burst is not supported"),
@@ -211,6 +221,7 @@ fn main() {
         fac2_doubles_and_bidir_counts_both_ways,
         npmemcpy_copies_reads_and_writes,
         npdisk_leaves_the_named_file_and_its_folder_as_they_were,
+        npdisk_has_no_rate_for_a_lost_write,
         a_transmitter_of_netpipe_3_has_the_results_of_its_pair,
         bad_input_is_named,
     ];

@@ -29,7 +29,10 @@ fn run(mut link: Value, arguments: &str) -> Finished {
 fn rows(text: &str, case: &str) -> Vec<String> {
     let before_sum = text.split_once(&format!("\n\nSUM multinode_{case} ")).expect(text).0;
     let table = before_sum.rsplit("\n\n").next().unwrap();
-    let lines = table.lines().filter(|line| !line.starts_with("Running")).skip(2);
+    let lines = table
+        .lines()
+        .skip_while(|line| !line.starts_with("memcpy") && !line.starts_with("Bisect"))
+        .skip(2);
     lines.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
 }
 

@@ -202,6 +202,19 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+    use crate::system::{Gpu, System};
+
+    #[test]
+    fn confidential_computing_leaves_only_the_plain_copies_of_the_host_cases() {
+        let system = System { gpus: vec![Gpu::default()], ..System::default() };
+        let machine = &Machine { system, is_confidential: true, ..Machine::default() };
+        let (options, cases) = (&clap::Parser::parse_from(["nvbandwidth"]), Case::all(false));
+        let runs = |case: &&Case| {
+            case.name.contains("host") && Planner { case, machine, options }.cells().is_ok()
+        };
+        let names: Vec<_> = cases.iter().filter(runs).map(|case| &case.name).collect();
+        assert_eq!(names, ["host_to_device_memcpy_ce", "device_to_host_memcpy_ce"]);
+    }
 
     #[test]
     fn the_fewest_pairs_that_can_include_every_rank_do() {

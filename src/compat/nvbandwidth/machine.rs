@@ -11,6 +11,7 @@ use crate::ranks::Ranks;
 use crate::system::{Gpu, System, Vendor};
 use crate::text::{printable, quoted};
 
+#[derive(Default)]
 pub(super) struct Machine {
     pub system: System,
     /// As CUDA encodes it: 12090 for 12.9.

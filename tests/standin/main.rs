@@ -11,6 +11,7 @@ mod features;
 mod latency;
 mod memory;
 mod memtest;
+mod messages;
 mod nccl_tests;
 mod nodes;
 mod presets;

@@ -10,6 +10,7 @@ use super::dma::Copies;
 use super::latency::{PingPongs, PointerChase};
 use super::memory::GpuContext;
 use super::resources::{Event, Launch, Pinned, SLEEP_TIME, SPIN, Stream, argument};
+use super::split::SplitCopy;
 use super::{kernel, probes};
 use crate::backends::{Executor, Job, Outcome, Poll, Shape};
 use crate::error::{Error, Result};
@@ -98,6 +99,10 @@ impl GpuExecutor {
                 (_, ExecutorKind::Batch) => tasks.push(Box::new(Batch::new(card.driver, job)?)),
                 _ => kernels.push(job),
             }
+        }
+        let split: Vec<_> = kernels.extract_if(.., |job| job.transfer.tuning.split_waves).collect();
+        for pair in split.chunks(2) {
+            tasks.push(Box::new(SplitCopy::new(context, pair)?));
         }
         if !sides.is_empty() {
             tasks.push(Box::new(PingPongs::new(context, &sides)?));

@@ -10,7 +10,7 @@ use crate::backends::{Job, Memory, Outcome, Shape};
 use crate::error::{Error, Result};
 use crate::integrity::Content;
 use crate::integrity::chain::{self, Chase};
-use crate::plan::MemoryKind;
+use crate::plan::{ExecutorKind, MemoryKind};
 
 const TIMED_BYTES: u64 = size_of::<abi::Timed>() as u64;
 
@@ -142,7 +142,10 @@ impl PointerChase {
             steps: Chase::STEPS,
             key: 0,
         };
-        let launch = Launch::new(context.card.function("chase")?, 1, 1);
+        // A bulk copy needs room for one node of the chain, and for a barrier.
+        let (name, shared_bytes) =
+            if job.mover().kind == ExecutorKind::Bulk { ("bulk_chase", 32) } else { ("chase", 0) };
+        let launch = Launch { shared_bytes, ..Launch::new(context.card.function(name)?, 1, 1) };
         Ok(Self { context: context.clone(), job: job.clone(), chain, launch, result })
     }
 }

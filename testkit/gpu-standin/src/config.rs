@@ -67,6 +67,8 @@ pub struct Config {
     pub stuck_call: Option<String>,
     /// Whether its GPUs are in a pod, with an IMEX channel, so that fabric handles work.
     pub pod: bool,
+    /// Whether every import gives the memory of the first, as a stale cache of handles would.
+    pub stale_imports: bool,
     /// Whether an AMD GPU deals blocks to its XCCs in turn, or gives none to the one that is wanted.
     pub deals_blocks_in_turn: bool,
     /// How cuFile or hipFile carries data. Without this it cannot start.
@@ -254,6 +256,7 @@ impl Default for Config {
             nccl: None,
             stuck_call: None,
             pod: false,
+            stale_imports: false,
             deals_blocks_in_turn: true,
             file_library: None,
             init_error: None,

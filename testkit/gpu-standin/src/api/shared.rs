@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
 use std::os::unix::fs::FileExt;
+use std::sync::OnceLock;
 
 use super::{Out, export, put};
 use crate::config::Vendor;
@@ -79,6 +80,9 @@ export! { machine;
                 }
             }
         };
+        static FIRST: OnceLock<File> = OnceLock::new();
+        let is_stale = machine.model.config.stale_imports;
+        let file = file.and_then(|file| if is_stale { FIRST.get_or_init(|| file).try_clone() } else { Ok(file) });
         put(out, add(machine, file, 0)?)
     }
     cuMemAddressReserve | hipMemAddressReserve (out: Out<u64>, bytes: u64, _alignment: u64, _at: u64, _flags: u64) {

@@ -7,12 +7,12 @@ const MAX_QUOTED_CHARS: usize = 40;
 
 /// Decodes UTF-8, UTF-16 or Windows-1252, and ends every line with LF alone.
 pub(crate) fn decode(bytes: &[u8]) -> Result<String, String> {
-    // Guessing takes longer than parsing a report does.
-    if let Some(text) = str::from_utf8(bytes).ok().filter(|_| !bytes.contains(&0)) {
-        return Ok(with_line_feeds(text.strip_prefix('\u{feff}').unwrap_or(text).into()));
-    }
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(bytes, true);
+    // Plain ASCII tells it nothing, and would take it longer than parsing a report does.
+    for line in bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| !line.is_ascii()) {
+        detector.feed(line, false);
+    }
+    detector.feed(&[], true);
     // The domain says which of the eight-bit encodings to expect.
     let (text, ..) = detector.guess(Some(b"uk"), Utf8Detection::Allow).decode(bytes);
     if text.contains("\0\0") {

@@ -54,10 +54,12 @@ pub(crate) fn transports_in(log: &str) -> BTreeSet<String> {
         .filter(|line| line.contains("Channel"))
         .filter_map(|line| line.split_once(" via ")?.1.split(' ').next());
     let without_numbers = |name: &str| {
-        Vec::from_iter(name.split('/').filter(|part| part.starts_with(char::is_alphabetic)))
-            .join("/")
+        Vec::from_iter(name.split('/').filter(|part| {
+            part.starts_with(char::is_alphabetic) && !part.contains(|c: char| !c.is_ascii_graphic())
+        }))
+        .join("/")
     };
-    named.map(without_numbers).collect()
+    named.map(without_numbers).filter(|name| !name.is_empty()).collect()
 }
 
 #[cfg(test)]

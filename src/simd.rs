@@ -264,6 +264,13 @@ impl InstructionSet {
     }
 }
 
+/// Keeps the compiler from merging the memory accesses of one pass with those of the next.
+#[inline(always)]
+pub(crate) fn end_pass() {
+    // SAFETY: it has no instruction.
+    unsafe { std::arch::asm!("", options(nostack, preserves_flags)) }
+}
+
 pub(crate) fn run<K: Loop>(work: K) -> K::Output {
     InstructionSet::widest().run(work)
 }

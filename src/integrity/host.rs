@@ -25,14 +25,28 @@ pub(crate) enum Stores {
 
 /// Writes the part of `image` that starts at `position`.
 pub(crate) fn fill(bytes: &mut [u8], position: u64, image: &Image, stores: Stores) {
+    fill_repeatedly(bytes, position, image, stores, 1);
+}
+
+/// Writes every byte `repeats` times, and sets the pattern up only once.
+pub(crate) fn fill_repeatedly(
+    bytes: &mut [u8],
+    position: u64,
+    image: &Image,
+    stores: Stores,
+    repeats: u32,
+) {
     for stretch in stretches(image, position, bytes.len()) {
         let bytes = &mut bytes[stretch.within(position)];
         if stretch.whole_lines {
             let streaming =
                 stores == Stores::Streaming && bytes.as_ptr().addr().is_multiple_of(LINE_BYTES);
-            simd::run(OverLines { stretch, visitor: Fill { bytes, streaming } });
+            simd::run(OverLines { stretch, visitor: Fill { bytes, streaming, repeats } });
         } else {
-            stretch.each_byte(|index, expected| bytes[index] = expected);
+            for _ in 0..repeats {
+                stretch.each_byte(|index, expected| bytes[index] = expected);
+                std::hint::black_box(&mut *bytes);
+            }
         }
     }
 }
@@ -132,7 +146,7 @@ impl Stretch<'_> {
 }
 
 /// The expected lines, one after another.
-trait Lines<L: Line> {
+trait Lines<L: Line>: Clone {
     fn next(&mut self) -> L;
 }
 
@@ -178,6 +192,7 @@ impl<L: Line> Lines<L> for Stream<L> {
 }
 
 /// Any content: several streams, each through a stencil.
+#[derive(Clone)]
 struct Sum<'a, L> {
     streams: Vec<Stream<L>>,
     masks: &'a [Lanes],
@@ -199,6 +214,7 @@ impl<L: Line> Lines<L> for Sum<'_, L> {
     }
 }
 
+#[derive(Clone)]
 struct Complement<G>(G);
 
 impl<L: Line, G: Lines<L>> Lines<L> for Complement<G> {
@@ -255,25 +271,31 @@ impl<V: Visitor> Loop for OverLines<'_, V> {
 struct Fill<'a> {
     bytes: &'a mut [u8],
     streaming: bool,
+    repeats: u32,
 }
 
 impl Visitor for Fill<'_> {
     type Output = ();
 
     #[inline(always)]
-    fn visit<L: Line>(self, _: &Stretch, mut lines: impl Lines<L>) {
+    fn visit<L: Line>(self, _: &Stretch, first: impl Lines<L>) {
         let targets = self.bytes.as_chunks_mut::<LINE_BYTES>().0;
-        if self.streaming {
-            for target in targets {
-                // SAFETY: a whole line, which `fill` found to be aligned.
-                unsafe { lines.next().stream(target.as_mut_ptr()) };
+        for _ in 0..self.repeats {
+            let mut lines = first.clone();
+            if self.streaming {
+                for target in &mut *targets {
+                    // SAFETY: a whole line, which `fill` found to be aligned.
+                    unsafe { lines.next().stream(target.as_mut_ptr()) };
+                }
+                simd::finish_streaming();
+            } else {
+                for target in &mut *targets {
+                    // SAFETY: a whole line.
+                    unsafe { lines.next().store(target.as_mut_ptr()) };
+                }
             }
-            simd::finish_streaming();
-        } else {
-            for target in targets {
-                // SAFETY: a whole line.
-                unsafe { lines.next().store(target.as_mut_ptr()) };
-            }
+            // Without this, the compiler may know that nothing reads a pass before the next.
+            std::hint::black_box(&mut *targets);
         }
     }
 }

@@ -17,7 +17,7 @@ mod tests;
 pub(crate) use cells::Expectation;
 pub(crate) use damage::{Damage, Names};
 pub(crate) use diagnose::diagnose;
-pub(crate) use host::{Stores, check, fill};
+pub(crate) use host::{Stores, check, fill, fill_repeatedly};
 pub(crate) use image::{Check, Image, Mismatch};
 pub(crate) use pattern::{Content, UNIT_BYTES};
 pub(crate) use stencil::{Stencil, UserPattern};

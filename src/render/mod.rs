@@ -15,6 +15,7 @@ mod pipe;
 mod plot;
 mod preset;
 mod prometheus;
+mod spec;
 mod sweep;
 mod topo;
 mod transfers;

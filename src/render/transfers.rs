@@ -1,7 +1,7 @@
 //! The table with a row for each transfer.
 
 use super::grid::Grid;
-use super::{sweep, words};
+use super::{spec, sweep, words};
 use crate::report::{Report, Status, Test, Transfer};
 use crate::units::{format_seconds, format_size};
 
@@ -54,7 +54,7 @@ fn of_test(report: &Report, test: &Test) -> Vec<String> {
 
 /// Across a link, the sum of what is read and written is no load on anything.
 fn traffic(transfer: &Transfer) -> Option<f64> {
-    transfer.traffic_gb_per_s.filter(|_| words::is_within_a_memory(&transfer.spec))
+    transfer.traffic_gb_per_s.filter(|_| spec::is_within_a_memory(&transfer.spec))
 }
 
 pub(super) fn time(seconds: Option<f64>) -> String {
@@ -67,8 +67,9 @@ pub(super) fn row(report: &Report, transfer: &Transfer, several: bool) -> [Strin
         None => String::new(),
         rate => words::rate(rate),
     };
-    let bit_rate =
-        transfer.gb_per_s.filter(|_| words::executor(&transfer.spec).starts_with(['I', 'N']));
+    let bit_rate = transfer
+        .gb_per_s
+        .filter(|_| spec::executor(&transfer.spec).is_some_and(|kind| kind.is_nic()));
     let [p99, max] = words::p99_or_max(transfer).map(time);
     let times = transfer.percentiles.filter(|_| transfer.corrupt_iterations == 0);
     [

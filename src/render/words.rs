@@ -2,11 +2,10 @@
 
 pub(super) mod ranks;
 
-use std::sync::LazyLock;
-
 use itertools::Itertools;
-use regex_lite::Regex;
 
+use super::spec;
+use crate::plan::ExecutorKind;
 use crate::report::{Fault, FaultKind, Note, Report, Status, Test, Transfer};
 use crate::units::{approximate_size, format_size};
 
@@ -140,37 +139,16 @@ pub(super) fn routing_advice(report: &Report) -> Option<&'static str> {
         test.messages.is_none() && test.collective.is_none() && test.coverage.is_none()
     });
     let is_lost = |one: &Transfer| {
-        let is_by_cpu = executor(&one.spec).starts_with(['C', 'F']);
+        let is_by_cpu =
+            matches!(spec::executor(&one.spec), Some(ExecutorKind::Cpu | ExecutorKind::File));
         !is_by_cpu
-            && !is_within_a_memory(&one.spec)
+            && !spec::is_within_a_memory(&one.spec)
             && one.faults.iter().any(|it| it.kind == FaultKind::Missing)
     };
     of_transfers.flat_map(|test| &test.transfers).any(is_lost).then_some(
         "data that never arrives is most often dropped by the IOMMU, or sent astray by ACS on a PCIe \
          switch; `sudo busmark doctor` checks both.",
     )
-}
-
-/// A transfer's executor without its rank, such as `G0:8`.
-pub(super) fn executor(spec: &str) -> &str {
-    let executor = spec.split("->").nth(1).unwrap_or_default();
-    executor.trim_start_matches(|c: char| c == 'R' || c.is_ascii_digit())
-}
-
-/// Whether a transfer touches one device alone, so that its traffic is the load on that memory.
-pub(super) fn is_within_a_memory(spec: &str) -> bool {
-    static DEVICE: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(R\d+)?([A-QS-Z])(\d+)").expect("the pattern is valid"));
-    let devices = DEVICE.captures_iter(spec).map(|found| {
-        let [letter, index] = [2, 3].map(|at| found.get(at).map_or("", |it| it.as_str()));
-        let kind = match letter {
-            "C" | "H" => "node",
-            "G" | "D" | "T" | "B" => "GPU",
-            other => other,
-        };
-        (found.get(1).map(|rank| rank.as_str()), kind, index)
-    });
-    devices.dedup().count() == 1 && !executor(spec).starts_with('N')
 }
 
 /// The 99th percentile of its times if it has the samples for one, and otherwise the longest.

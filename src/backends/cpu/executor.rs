@@ -19,6 +19,9 @@ use crate::report::Note;
 use crate::simd::{self, InstructionSet};
 use crate::system::System;
 
+/// A thread looks whether it is cancelled after about this many bytes of repeated passes.
+const BATCH_BYTES: usize = 1 << 20;
+
 /// A thread with less to do adds more skew than speed.
 const LEAST_BYTES_PER_THREAD: u64 = 16 << 10;
 
@@ -109,15 +112,19 @@ impl Work {
     }
 
     fn run(&self, part: Range<u64>, written: &Image, cancelled: &AtomicBool) -> Option<u32> {
-        let (pass, span) = (self.pass(&part), part.start as usize..part.end as usize);
-        let mut checksum = 0u32;
-        for _ in 0..self.job.transfer.tuning.passes() {
+        let (mut pass, span) = (self.pass(&part), part.start as usize..part.end as usize);
+        let (tuning, mut checksum) = (&self.job.transfer.tuning, 0u32);
+        // A write takes its destinations in turn, so repeating each would shrink what a cache must hold.
+        let takes_turns = tuning.libc || self.sources.is_empty() && self.destinations.len() > 1;
+        let most = if takes_turns { 1 } else { (BATCH_BYTES / span.len().max(1)).max(1) };
+        for done in (0..tuning.passes()).step_by(most) {
             if cancelled.load(Ordering::Relaxed) {
                 break;
             }
+            pass.repeats = (tuning.passes() - done).min(most as u32);
             // Hiding the pass from the optimiser keeps it from merging repeats.
-            if self.sources.is_empty() || self.job.transfer.tuning.libc {
-                std::hint::black_box(self).write(&span, written);
+            if self.sources.is_empty() || tuning.libc {
+                std::hint::black_box(self).write(&span, written, pass.repeats);
             } else {
                 checksum = checksum.wrapping_add(simd::run(std::hint::black_box(&pass)));
             }
@@ -125,8 +132,8 @@ impl Work {
         self.destinations.is_empty().then_some(checksum)
     }
 
-    /// A pass that writes the pattern, or that the C library makes.
-    fn write(&self, span: &Range<usize>, written: &Image) {
+    /// Passes that write the pattern, or one that the C library makes.
+    fn write(&self, span: &Range<usize>, written: &Image, repeats: u32) {
         let start = |buffer: &usize| (buffer + span.start) as *mut u8;
         // SAFETY: as in `pass`.
         let source_part = |buffer| unsafe { std::slice::from_raw_parts(start(buffer), span.len()) };
@@ -137,7 +144,13 @@ impl Work {
                 Some(source) => destination.copy_from_slice(source),
                 None => {
                     let stores = Self::stores(self.hint.streams_stores());
-                    integrity::fill(destination, span.start as u64, written, stores);
+                    integrity::fill_repeatedly(
+                        destination,
+                        span.start as u64,
+                        written,
+                        stores,
+                        repeats,
+                    );
                 }
             }
         }

@@ -15,13 +15,15 @@ const SKEW_PERIOD: usize = 64 << 10;
 const SKEW: usize = 85 * STEP_BYTES;
 const PREFETCH_BYTES: usize = 512;
 
-/// One thread's pass over its share: every destination gets the sum of the sources.
+/// One thread's passes over its share: every destination gets the sum of the sources.
 pub(super) struct Pass<'a> {
     sources: &'a [usize],
     destinations: &'a [usize],
     span: Range<usize>,
     hint: CacheHint,
     from_memory: bool,
+    /// A pass over a few cached lines takes less time than entering the loop does.
+    pub repeats: u32,
 }
 
 impl<'a> Pass<'a> {
@@ -35,7 +37,7 @@ impl<'a> Pass<'a> {
         hint: CacheHint,
         from_memory: bool,
     ) -> Self {
-        Self { sources, destinations, span, hint, from_memory }
+        Self { sources, destinations, span, hint, from_memory, repeats: 1 }
     }
 
     /// Moves the bytes outside whole lines, and returns their checksum.
@@ -63,13 +65,16 @@ impl<'a> Pass<'a> {
     ) -> u32 {
         let mut sweep = Sweep { sources, destinations, sums: [L::splat(0); UNROLL] };
         let once = self.hint.streams_loads();
-        if self.hint.streams_stores() {
-            sweep.through_memory::<true>(span, once);
-            simd::finish_streaming();
-        } else if self.from_memory || once {
-            sweep.through_memory::<false>(span, once);
-        } else {
-            sweep.in_order(span);
+        for _ in 0..self.repeats {
+            if self.hint.streams_stores() {
+                sweep.through_memory::<true>(span.clone(), once);
+                simd::finish_streaming();
+            } else if self.from_memory || once {
+                sweep.through_memory::<false>(span.clone(), once);
+            } else {
+                sweep.in_order(span.clone());
+            }
+            simd::end_pass();
         }
         let [a, b, c, d] = sweep.sums;
         a.add(b).add(c.add(d)).lane_sum()
@@ -170,7 +175,13 @@ impl Loop for &Pass<'_> {
         if (start..end) == self.span {
             return lines;
         }
-        let edges = [self.move_bytes(self.span.start..start), self.move_bytes(end..self.span.end)];
-        lines.wrapping_add(edges[0]).wrapping_add(edges[1])
+        let mut checksum = lines;
+        for _ in 0..self.repeats {
+            for edge in [self.span.start..start, end..self.span.end] {
+                checksum = checksum.wrapping_add(self.move_bytes(edge));
+            }
+            simd::end_pass();
+        }
+        checksum
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::node::{NodeCheck, State};
+use super::node::NodeCheck;
+use super::state::State;
 use crate::engine::memtest::MemoryTests;
 use crate::interrupt;
 use crate::judge::check::Outcome;

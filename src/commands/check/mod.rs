@@ -12,6 +12,7 @@ mod messages;
 mod model;
 mod node;
 mod ports;
+mod state;
 #[cfg(test)]
 mod tests;
 mod workload;

@@ -1,27 +1,26 @@
 //! Checking one node.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::attempts::{self, ATTEMPTS, Meter};
 use super::burn_in::Recorder;
+use super::state::State;
 use super::workload::{Paths, skip_unreachable_gpu};
 use crate::commands::{memtest, watch};
 use crate::engine::PADDING_BYTES;
 use crate::engine::memtest::{MemoryTests, MemtestSettings};
 use crate::error::{Error, Result};
 use crate::interrupt;
-use crate::judge::check::amendment::Amendment;
 use crate::judge::check::cause::Evidence;
-use crate::judge::check::history::{Dips, History};
-use crate::judge::check::verdict::{self, Measurement};
+use crate::judge::check::history::Dips;
+use crate::judge::check::verdict;
 use crate::judge::check::{Outcome, coverage, marks, waivers};
 use crate::judge::doctor;
 use crate::plan::check::{Criteria, Path, Subject, all_at_once};
 use crate::plan::memtest::{Level, Target, targets};
 use crate::plan::{self, Location, MemoryKind, RankTest, validate};
-use crate::report::{Check, CollectiveLibrary, PathKind, PathVerdict, Report, Test, Untested};
-use crate::session::{Context, Journal, Reports, Request, Session};
+use crate::report::{Check, PathKind, PathVerdict, Report, Test, Untested};
+use crate::session::{Context, Journal, Request, Session};
 use crate::system::System;
 use crate::system::survey::Load;
 
@@ -41,67 +40,6 @@ pub(super) struct NodeCheck {
     /// The host before `--gpus` and `--nics` chose among its devices.
     pub whole: System,
     unmeasured: Vec<Outcome>,
-}
-
-/// What is known so far.
-pub(super) struct State {
-    /// The report before anything was measured.
-    blank: Report,
-    criteria: Criteria,
-    /// Each path as it was in its worst round.
-    pub measured: Measurement,
-    /// Only a burn-in reports it.
-    pub history: History,
-    /// The report, once every path has been judged.
-    pub judged: Option<Report>,
-    /// The bytes that have crossed each device's host link, by its PCI address or port.
-    moved_bytes: BTreeMap<String, u64>,
-    /// The share of the CPUs that other work took during the check.
-    pub others_cpu_share: Option<f64>,
-    /// What the other nodes have shown of this one.
-    pub amendments: Vec<Amendment>,
-}
-
-impl State {
-    pub(super) fn conclude(&self) -> Report {
-        self.report_of(&self.measured)
-    }
-
-    fn report_of(&self, measured: &Measurement) -> Report {
-        let mut report = verdict::conclude(self.blank.clone(), measured, &self.criteria);
-        if let Some(check) = report.check.as_mut().filter(|_| self.criteria.burn_in.is_some()) {
-            self.history.conclude(check, &measured.outcomes);
-        }
-        self.amendments.iter().for_each(|one| one.clone().apply(&mut report, &self.criteria));
-        report
-    }
-
-    pub(super) fn set_collective_library(&mut self, library: Option<CollectiveLibrary>) {
-        self.blank.collective_library = library;
-    }
-
-    pub(super) fn count(&mut self, test: &Test) {
-        let checked = &mut self.measured.checked_bytes;
-        *checked = checked.saturating_add(test.checked_bytes());
-    }
-
-    /// The report as it would be if `why` ended the check now.
-    pub(super) fn draft(&self, why: &Error) -> Reports {
-        let report = self.judged.clone().unwrap_or_else(|| {
-            let mut measured = Measurement { ending: Some(why.clone()), ..self.measured.clone() };
-            Evidence::default().explain_all(&mut measured.outcomes, &self.blank.system);
-            self.report_of(&measured)
-        });
-        Reports::of_one(report, None)
-    }
-
-    fn keep_if_worse(&mut self, index: usize, latest: &Outcome) {
-        let worst = &mut self.measured.outcomes[index];
-        if latest.is_worse_than(worst) || worst.path.attempts == 0 || self.measured.rounds == 0 {
-            *worst = latest.clone();
-            self.history.set_worst_round(&latest.path.name, self.measured.rounds + 1);
-        }
-    }
 }
 
 impl NodeCheck {
@@ -167,18 +105,7 @@ impl NodeCheck {
         blank.check = Some(Check { untested, ..Check::default() });
 
         let unmeasured: Vec<_> = paths.into_iter().map(Outcome::unmeasured).collect();
-        let measured = Measurement { outcomes: unmeasured.clone(), ..Measurement::default() };
-        let (history, judged, others_cpu_share, amendments, moved_bytes) = Default::default();
-        let state = Journal::new(State {
-            blank,
-            criteria: criteria.clone(),
-            measured,
-            history,
-            judged,
-            moved_bytes,
-            others_cpu_share,
-            amendments,
-        });
+        let state = Journal::new(State::new(blank, criteria.clone(), unmeasured.clone()));
         Ok(Self { session, criteria, state, start: Instant::now(), whole, unmeasured })
     }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::parts::{own_status, share_of_limit};
 use crate::plan::{ExecutorKind, Location, MemoryKind};
+use crate::render::spec::{Spec, Word};
 use crate::report::{Command, Report, Status, Transfer};
 use crate::system::System;
 
@@ -90,22 +91,14 @@ pub(super) fn measured(report: &Report) -> Links<'_> {
     links
 }
 
-/// A rank, a letter and an index, such as `R1G0`.
-type Word = (u32, Option<(char, u32)>);
-
-/// Reads `C0->D0->G0`, or `pipe`'s `R0<-tcp->R1`. The transfer language's own parser would need
-/// the devices of every rank, which a report does not hold.
 fn hops(spec: &str, system: &System) -> Option<Vec<(Device, Device)>> {
-    let (sources, rest) = spec.split_once(['-', '<'])?;
-    let (mover, destinations) = rest.rsplit_once("->")?;
-    let (sources, destinations) = (words(sources)?, words(destinations)?);
+    let Spec { sources, mover, destinations } = Spec::read(spec)?;
     if let Some((from, to)) = sources.first().zip(destinations.first()).filter(|(a, b)| a.0 != b.0)
     {
         return Some(vec![(Device::Rank(from.0), Device::Rank(to.0))]);
     }
-    let mover = *words(mover.strip_prefix('>')?.split([':', '.']).next()?)?.first()?;
     // The snapshot describes rank 0 alone.
-    let (0, Some((letter, index))) = mover else { return None };
+    let (0, Some((letter, index))) = mover? else { return None };
     let mover = match ExecutorKind::from_letter(letter)? {
         ExecutorKind::Cpu => Device::Node(index),
         kind if kind.is_gpu() => Device::Gpu(index),
@@ -121,23 +114,6 @@ fn hops(spec: &str, system: &System) -> Option<Vec<(Device, Device)>> {
     let writes = destinations.iter().filter_map(memory).map(|to| (mover, to));
     let crossings: Vec<_> = reads.chain(writes).filter(|(from, to)| from != to).collect();
     Some(if crossings.is_empty() { vec![(mover, mover)] } else { crossings })
-}
-
-fn words(mut text: &str) -> Option<Vec<Word>> {
-    let mut words: Vec<Word> = Vec::new();
-    while !text.is_empty() && text != "N" {
-        let mut chars = text.chars();
-        let (letter, rest) = (chars.next()?, chars.as_str());
-        let digits = rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len());
-        let number = rest[..digits].parse().ok()?;
-        match words.last_mut() {
-            _ if letter == 'R' => words.push((number, None)),
-            Some((_, device @ None)) => *device = Some((letter, number)),
-            _ => words.push((0, Some((letter, number)))),
-        }
-        text = &rest[digits..];
-    }
-    Some(words)
 }
 
 #[cfg(test)]

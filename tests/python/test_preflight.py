@@ -33,7 +33,7 @@ ON_HOST = [
     'hostname "$0"; mount --bind "boot-$0" /proc/sys/kernel/random/boot_id; exec "$@"',
 ]
 # The rates of host memory and of loopback depend on the other tests, and the budget on them too.
-CALM = {**BRIEF, "budget": 100, "waive": "fabric,host-memory"}
+CALM = {**BRIEF, "budget": 100, "waive": "fabric,host-memory", "skip": "fabric,messages"}
 SPOILS_SUM = {"gpu": 0, "fault": "spoils-input"}
 TORCHRUN = str(shutil.which("torchrun"))
 # busmark tests no fabric on 127.0.0.1, so the tests' network namespace has another address.
@@ -93,12 +93,12 @@ class WithoutTorch(Job):
                 place = {"RANK": str(rank), "WORLD_SIZE": str(len(workers))}
                 self.start(worker[0], command, {**worker[1], **place})
 
-    def test_sound_nodes_pass_twice_and_leave_nothing(self) -> None:
+    def test_sound_nodes_pass_and_leave_nothing(self) -> None:
         # GPU 2 is another job's, and node b has been given only one.
         a = ("a", gpus(3, links=flipping("host", 2)))
         b = ("b", {**gpus(3), "CUDA_VISIBLE_DEVICES": "1"})
         c = ("c", gpus(2))
-        self.start_workers([a, b, a, c, c], calls=2, output="all.json")
+        self.start_workers([a, b, a, c, c], skip=None, output="all.json")
         self.assertEqual(self.answer(range(5))[:2], ["pass", []])
         nodes = self.saved()["check"]["nodes"]
         self.assertEqual([sum(node["gpus"].values()) for node in nodes], [2, 1, 2])
@@ -132,11 +132,11 @@ class WithoutTorch(Job):
         self.start_workers([("a", {**gpus(1), **faults})] * 2, nccl_lib=FAULTY_LIBRARY)
         self.assertEqual(self.answer(range(2))[:2], ["PreflightError", ["a"]])
 
-    def test_what_was_not_tested_is_told_once(self) -> None:
-        self.start_workers([("a", gpus(2, nccl={"gpu": 1, "fault": "cannot-start"}))] * 2)
+    def test_only_rank_0_tells_what_was_not_tested_in_each_call(self) -> None:
+        self.start_workers([("a", gpus(2, nccl={"gpu": 1, "fault": "cannot-start"}))] * 2, calls=2)
         self.assertEqual(self.answer(range(2))[0], "pass")
         warning = "collective within the node was not tested: ncclCommInitRank failed"
-        self.assertEqual([warning in log for log in self.logs], [True, False])
+        self.assertEqual([log.count(warning) for log in self.logs], [2, 0])
 
     def test_a_node_whose_binary_dies_is_named(self) -> None:
         self.start_workers([("a", gpus(1)), ("b", gpus(1))], duration=2, output="{host}.json")

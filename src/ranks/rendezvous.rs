@@ -80,6 +80,19 @@ impl Rendezvous {
             hostlist::expand(&list).ok_or_else(wrong)
         });
         let nodes = nodes.transpose()?.unwrap_or_default();
+        // A heterogeneous step, an arbitrary distribution and ranks by topology number the tasks in
+        // another order than the list's.
+        let place =
+            variable("SLURMD_NODENAME").and_then(|own| nodes.iter().position(|one| *one == own));
+        let is_one_to_a_node = nodes.len() == size as usize;
+        let rank = place.filter(|_| is_one_to_a_node).map_or(rank, |place| place as u32);
+        if let Some(place @ 1..) = place.filter(|_| rank == 0 && variable("MASTER_ADDR").is_none())
+        {
+            return Err(Error::input(format!(
+                "rank 0 is on {0}, and the others look for it on {1}; give --join, with MASTER_ADDR={0}",
+                nodes[place], nodes[0]
+            )));
+        }
         let is_alone_here =
             size == 1 || nodes.len() == 1 || number("LOCAL_WORLD_SIZE", MAX_RANKS)? == Some(size);
         let host = match variable("MASTER_ADDR").or(nodes.first().cloned()) {
@@ -105,7 +118,7 @@ impl Rendezvous {
         };
         let is_local =
             host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
-        let hosts = Some(nodes).filter(|nodes| nodes.len() == size as usize).unwrap_or_default();
+        let hosts = if is_one_to_a_node { nodes } else { Vec::new() };
         Ok(Self { rank, size, host, port: port as u16, is_local, hosts })
     }
 
@@ -142,6 +155,19 @@ mod tests {
         assert_eq!(detect(&on_one_host, None), Ok((5, 8, "127.0.0.1:9".into(), true)));
         let pod = "JOB_COMPLETION_INDEX=1 MASTER_ADDR=job-0.job";
         assert_eq!(detect(pod, Some(4)), Ok((1, 4, "job-0.job:29501".into(), false)));
+    }
+
+    #[test]
+    fn ranks_follow_the_node_list_where_slurm_numbers_its_tasks_otherwise() {
+        let task = |number, tasks, node| {
+            let own = format!(
+                "SLURM_PROCID={number} SLURM_STEP_NUM_TASKS={tasks} SLURMD_NODENAME={node}"
+            );
+            detect(&format!("{own} SLURM_STEP_NODELIST=cpu1,gpu[1-2]"), None).map(|found| found.0)
+        };
+        assert_eq!([task(0, 3, "gpu1"), task(1, 3, "gpu2"), task(2, 3, "cpu1")], [1, 2, 0].map(Ok));
+        assert_eq!([task(0, 6, "cpu1"), task(1, 6, "gpu1")], [0, 1].map(Ok));
+        assert!(task(0, 6, "gpu1").unwrap_err().to_string().contains("MASTER_ADDR=gpu1"));
     }
 
     #[test]

@@ -32,8 +32,11 @@ impl Node for NodeCheck {
 
     fn inventory(&self, rank: u32) -> Inventory {
         let variable = |name| std::env::var(name).ok();
-        // Slurm gives the switches from the top down, and then the node.
-        let switch = || Some(variable("SLURM_TOPOLOGY_ADDR")?.rsplit_once('.')?.0.to_owned());
+        // Slurm gives the switches from the top down, and then the node, whose name may have dots too.
+        let parts = variable("SLURMD_NODENAME").map_or(1, |node| node.split('.').count());
+        let switch = || {
+            Some(variable("SLURM_TOPOLOGY_ADDR")?.rsplitn(parts + 1, '.').nth(parts)?.to_owned())
+        };
         Inventory::of(&self.whole, rank, variable("BUSMARK_GROUP").or_else(switch))
     }
 

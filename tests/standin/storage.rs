@@ -154,6 +154,16 @@ fn the_route_to_a_gpu_is_named_and_its_data_checked() {
 }
 
 #[test]
+fn transfers_that_share_a_file_all_go_through_the_library() {
+    let folder = folder();
+    let file = folder.path().join("data");
+    fs::write(&file, vec![7; 1 << 20]).unwrap();
+    let rig = node().with(json!({ "gpus": 2, "file_library": "direct" }));
+    let test = measure(&rig, &on(&file, "S0->F0->G0 S0->F1->G1 --overwrite-storage"), 0);
+    assert_eq!(details(&test, "route"), ["gpudirect"; 2]);
+}
+
+#[test]
 fn the_preset_has_a_cell_for_each_block_size_and_depth() {
     let folder = folder();
     let arguments =

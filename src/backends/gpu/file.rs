@@ -191,10 +191,12 @@ pub(crate) struct GpuFile {
     buffer: u64,
     is_buffer_registered: bool,
     counted_before: Option<[[u64; 2]; 2]>,
+    /// The library registers a descriptor only once, and transfers may share a file.
+    _descriptor: File,
 }
 
 impl GpuFile {
-    /// The file and the buffer must outlive it.
+    /// The buffer must outlive it.
     pub(crate) fn open(
         gpu: &Gpu,
         timeout: Duration,
@@ -204,6 +206,9 @@ impl GpuFile {
     ) -> Result<Self> {
         let card = Card::open(gpu, timeout)?;
         let (library, mut handle) = (Loaded::get(&card)?, 0);
+        let file = file
+            .try_clone()
+            .map_err(|error| Error::failed(format!("cannot open the file again: {error}")))?;
         let mut descriptor = CUfileDescr_t {
             r#type: CU_FILE_HANDLE_TYPE_OPAQUE_FD,
             handle: file.as_raw_fd() as u64,
@@ -225,6 +230,7 @@ impl GpuFile {
             buffer,
             is_buffer_registered: registered.is_ok(),
             counted_before: library.counts(),
+            _descriptor: file,
         })
     }
 

@@ -1,5 +1,7 @@
 //! cuFile and hipFile, with the statistics laid out as in cuFile 1.15.
 
+use std::collections::BTreeSet;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{MACHINE, Out, put};
@@ -8,6 +10,8 @@ use crate::work;
 
 /// The reads so far, and the writes.
 static CALLS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
+static DESCRIPTORS: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
 
 /// The library's code, and the GPU driver's.
 #[repr(C)]
@@ -58,9 +62,12 @@ export_both! {
     cuFileDriverOpen | hipFileDriverOpen () -> Status { Status(if mode().is_some() { 0 } else { 5001 }, 0) }
     cuFileHandleRegister | hipFileHandleRegister (out: Out<u64>, descriptor: &[u64; 3]) -> Status {
         let works = mode() != Some(FileLibrary::NoUdev) && descriptor[0] as i32 == 1;
+        if works && !DESCRIPTORS.lock().unwrap().insert(descriptor[1]) {
+            return Status(5028, 0); // already registered
+        }
         Status(if works && put(out, descriptor[1]).is_ok() { 0 } else { 5027 }, 0)
     }
-    cuFileHandleDeregister | hipFileHandleDeregister (_handle: u64) -> () {}
+    cuFileHandleDeregister | hipFileHandleDeregister (handle: u64) -> () { DESCRIPTORS.lock().unwrap().remove(&handle); }
     cuFileBufRegister | hipFileBufRegister (_base: u64, _bytes: usize, _flags: i32) -> Status { Status(0, 0) }
     cuFileBufDeregister | hipFileBufDeregister (_base: u64) -> Status { Status(0, 0) }
     cuFileRead | hipFileRead (file: u64, base: u64, bytes: usize, offset: i64, at: u64) -> isize {

@@ -24,7 +24,11 @@ fn a_batch_reaches_every_destination() {
 #[test]
 fn a_copy_through_hsa_takes_the_engine_that_is_named() {
     let rig = Rig::new(Vendor::Amd);
-    for arguments in ["C0->D0.1->G0 G0->D0.2->G1G2", "G0->D0->C0 --hsa --chunk 100K"] {
+    for arguments in [
+        "C0->D0.1->G0 G0->D0.2->G1G2",
+        "G0->D0->C0 --hsa --chunk 100K",
+        "G0->D0.1->G0 G1->D0.2->G0",
+    ] {
         let test = measure(&rig, arguments, 0);
         assert_verified(&test);
         assert_eq!(test["transfers"][0]["shape"]["through"], "HSA");
@@ -34,6 +38,7 @@ fn a_copy_through_hsa_takes_the_engine_that_is_named() {
         measure(&rig, "G0->D0.0->G1", 4)["reason"].as_str().unwrap(),
         "engine 0 cannot serve",
     );
+    rig.busmark("run C0->D0.1->G0C0").is_refused_with("GPU memory on one side");
     rig.busmark("run G0->D0.16->G1").is_refused_with("only 0 to 15");
     Rig::new(Vendor::Nvidia).busmark("run G0->D0->G1 --hsa").is_refused_with("needs an AMD GPU");
 }

@@ -138,7 +138,10 @@ impl Cards {
     fn enable_peers(&self, jobs: &[&Job]) -> Result<()> {
         let mut needed = Peers::default();
         for job in jobs {
-            let card = &self.context(job.mover().index)?.card;
+            // HSA copies with an engine of the source's GPU, whichever the executor names.
+            let source =
+                job.transfer.sources().find(|at| at.kind.is_on_gpu() && job.transfer.uses_hsa());
+            let card = &self.context(source.map_or(job.mover().index, |at| at.index))?.card;
             for location in
                 job.transfer.locations().filter(|at| at.kind.is_on_gpu() && at.rank == job.rank)
             {

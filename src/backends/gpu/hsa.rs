@@ -185,7 +185,9 @@ struct Work {
     job: Job,
     source: End,
     destinations: Vec<End>,
-    signal: hsa_signal_t,
+    /// One for each copy under way. Without PCIe atomics an engine does not count a signal down, but
+    /// stores the value that was worked out when its copy was submitted.
+    signals: Vec<hsa_signal_t>,
 }
 
 impl HsaCopy {
@@ -195,7 +197,9 @@ impl HsaCopy {
             job.placed_buffers().map(|(location, memory)| hsa.end(location, &**memory, system));
         let mut destinations = ends.collect::<Result<Vec<_>>>()?;
         let (source, mover) = (destinations.remove(0), job.mover());
-        for (engine, to) in mover.sub_index.into_iter().cycle().zip(&destinations) {
+        // HSA does not tell the engines for a copy within one GPU, though it makes it on any.
+        let others = destinations.iter().filter(|to| to.agent.handle != source.agent.handle);
+        for (engine, to) in mover.sub_index.into_iter().cycle().zip(others) {
             let mut mask = 0;
             // SAFETY: it writes one mask. Where no engine is free it fails, and leaves that empty.
             unsafe { (hsa.calls.free_engines)(to.agent, source.agent, &mut mask) };
@@ -207,12 +211,17 @@ impl HsaCopy {
                 )));
             }
         }
-        let mut signal = hsa_signal_t::default();
-        // SAFETY: it writes one signal.
-        check("creating a signal", unsafe {
-            (hsa.calls.create_signal)(0, 0, null(), &mut signal)
-        })?;
-        let work = Work { hsa, card: card.clone(), job: job.clone(), source, destinations, signal };
+        let signals = Vec::new();
+        let mut work =
+            Work { hsa, card: card.clone(), job: job.clone(), source, destinations, signals };
+        for _ in 0..work.copies().min(COPIES_AT_ONCE) {
+            let mut signal = hsa_signal_t::default();
+            // SAFETY: it writes one signal.
+            check("creating a signal", unsafe {
+                (hsa.calls.create_signal)(0, 0, null(), &mut signal)
+            })?;
+            work.signals.push(signal);
+        }
         Ok(Self { work: Arc::new(work), gate: GatedTeam::new(team) })
     }
 }
@@ -222,9 +231,13 @@ impl Work {
         self.job.transfer.tuning.chunk_bytes.unwrap_or(u64::MAX).min(self.job.transfer.bytes)
     }
 
-    fn submit(&self, number: u64) -> Result<()> {
-        let (Self { hsa, job, source: from, signal, .. }, count) =
-            (self, self.destinations.len() as u64);
+    /// Those of one pass.
+    fn copies(&self) -> u64 {
+        self.job.transfer.bytes.div_ceil(self.chunk_bytes()) * self.destinations.len() as u64
+    }
+
+    fn submit(&self, number: u64, signal: hsa_signal_t) -> Result<()> {
+        let (Self { hsa, job, source: from, .. }, count) = (self, self.destinations.len() as u64);
         let to = self.destinations[(number % count) as usize];
         let start = job.payload.start + number / count * self.chunk_bytes();
         let bytes = self.chunk_bytes().min(job.payload.end - start) as usize;
@@ -232,16 +245,9 @@ impl Work {
         // SAFETY: the ranges lie within the job's buffers, which are leaked if a copy does not end.
         check("copying", unsafe {
             match job.mover().sub_index {
-                None => (hsa.calls.copy)(
-                    target,
-                    to.agent,
-                    origin,
-                    from.agent,
-                    bytes,
-                    0,
-                    null(),
-                    *signal,
-                ),
+                None => {
+                    (hsa.calls.copy)(target, to.agent, origin, from.agent, bytes, 0, null(), signal)
+                }
                 Some(engine) => (hsa.calls.copy_on_engine)(
                     target,
                     to.agent,
@@ -250,7 +256,7 @@ impl Work {
                     bytes,
                     0,
                     null(),
-                    *signal,
+                    signal,
                     1 << engine,
                     true,
                 ),
@@ -258,23 +264,24 @@ impl Work {
         })
     }
 
-    /// Makes these copies, and waits for them. Each takes one from the signal when it ends.
+    /// Makes these copies, and waits for them.
     fn copy(self: &Arc<Self>, numbers: std::ops::Range<u64>) -> Result<()> {
         let (Calls { set_signal, read_signal, .. }, start) = (self.hsa.calls, Instant::now());
-        let mut unsent = (numbers.end - numbers.start) as i64;
-        // SAFETY: our signal, on which no copy is under way.
-        unsafe { set_signal(self.signal, unsent) };
-        let submitted =
-            numbers.into_iter().try_for_each(|number| self.submit(number).map(|()| unsent -= 1));
-        loop {
-            // SAFETY: our signal.
-            match unsafe { read_signal(self.signal) } {
-                left if left == unsent => return submitted,
-                left if left > unsent && start.elapsed() < self.card.timeout => {
-                    std::hint::spin_loop()
-                }
-                _ => break,
+        let mut sent = 0;
+        let submitted = numbers.zip(&self.signals).try_for_each(|(number, &signal)| {
+            // SAFETY: our signal, on which no copy is under way.
+            unsafe { set_signal(signal, 1) };
+            self.submit(number, signal).map(|()| sent += 1)
+        });
+        let ends = |&signal: &hsa_signal_t| loop {
+            // SAFETY: our signal. A copy that fails leaves it negative.
+            match unsafe { read_signal(signal) } {
+                1 if start.elapsed() < self.card.timeout => std::hint::spin_loop(),
+                left => return left == 0,
             }
+        };
+        if self.signals[..sent].iter().all(ends) {
+            return submitted;
         }
         self.card.give_up();
         std::mem::forget(self.clone());
@@ -287,8 +294,10 @@ impl Work {
 
 impl Drop for Work {
     fn drop(&mut self) {
-        // SAFETY: ours, and not used again.
-        unsafe { (self.hsa.calls.destroy_signal)(self.signal) };
+        for &signal in &self.signals {
+            // SAFETY: ours, and not used again.
+            unsafe { (self.hsa.calls.destroy_signal)(signal) };
+        }
     }
 }
 
@@ -306,9 +315,7 @@ impl Executor for HsaCopy {
     fn arm(&mut self) -> Result<()> {
         let work = self.work.clone();
         self.gate.arm(move |_, cancelled| {
-            let transfer = &work.job.transfer;
-            let copies =
-                transfer.bytes.div_ceil(work.chunk_bytes()) * work.destinations.len() as u64;
+            let (transfer, copies) = (&work.job.transfer, work.copies());
             let firsts = (0..transfer.tuning.passes())
                 .flat_map(|_| (0..copies).step_by(COPIES_AT_ONCE as usize));
             let mut wanted = firsts.take_while(|_| !cancelled.load(Relaxed));

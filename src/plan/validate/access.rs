@@ -65,13 +65,14 @@ pub(super) fn check_shared_memory(transfer: &Transfer, hardware: &Hardware) -> V
 
 pub(super) fn check_hsa(transfer: &Transfer, vendor: Vendor) -> Verdict {
     let is_unknown = |at: &Location| matches!(at.kind, MemoryKind::Pageable | MemoryKind::Managed);
+    let on_host = |at: &Location| !at.kind.is_on_gpu();
     let why = if vendor != Vendor::Amd {
         "needs an AMD GPU"
     } else if transfer.route.sources.is_empty() {
         "needs a source"
     } else if transfer.locations().any(is_unknown) {
         "reaches neither pageable nor managed memory"
-    } else if !transfer.locations().any(|at| at.kind.is_on_gpu()) {
+    } else if transfer.sources().any(on_host) && transfer.destinations().any(on_host) {
         "needs GPU memory on one side"
     } else {
         return Ok(());

@@ -1,4 +1,5 @@
-//! What HIP's library brings of the HSA runtime. Its copies are done when they are submitted.
+//! What HIP's library brings of the HSA runtime. Its copies are done when they are submitted,
+//! and their signals show it when they are next read.
 
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
@@ -15,6 +16,13 @@ const FIRST_GPU: u64 = 100;
 /// As on an MI300X: two engines for the host, and fourteen for xGMI.
 const ENGINES: [u32; 2] = [2, 14];
 
+/// As in `BlitSdma::SubmitCommand` without PCIe atomics: a copy ends by storing one less than the
+/// value at its submission.
+struct Signal {
+    value: AtomicI64,
+    completed: AtomicI64,
+}
+
 fn gpu_of(agent: u64) -> Option<usize> {
     agent.checked_sub(FIRST_GPU).map(|gpu| gpu as usize)
 }
@@ -29,13 +37,13 @@ fn owner(machine: &Machine, address: u64) -> Result<u64> {
 /// As `GpuAgent::DmaCopyStatus`: between GPUs, only the engines for xGMI.
 fn free_engines(to: u64, from: u64) -> u32 {
     let all = (1 << (ENGINES[0] + ENGINES[1])) - 1;
-    if to != CPU && from != CPU { all >> ENGINES[0] << ENGINES[0] } else { all }
+    if to != CPU && from != CPU && to != from { all >> ENGINES[0] << ENGINES[0] } else { all }
 }
 
 fn copy(
     machine: &Machine,
     [to, to_agent, from, from_agent, bytes]: [u64; 5],
-    signal: &AtomicI64,
+    signal: &Signal,
 ) -> Result {
     require!(
         [owner(machine, to)?, owner(machine, from)?] == [to_agent, from_agent],
@@ -43,19 +51,27 @@ fn copy(
         "an agent does not own its buffer"
     );
     let gpu = gpu_of(from_agent).or(gpu_of(to_agent)).ok_or(Code::InvalidValue)?;
+    let is_mapped = |peer| peer == gpu || machine.memory.peers.contains(&(gpu, peer));
+    require!(
+        gpu_of(to_agent).is_none_or(is_mapped),
+        InvalidValue,
+        "GPU {gpu} has no access to the destination"
+    );
     machine.run_now(gpu, work::copy(to, from, bytes, None))?;
-    signal.fetch_sub(1, SeqCst);
+    signal.completed.store(signal.value.load(SeqCst) - 1, SeqCst);
     Ok(())
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_signal_store_screlease(signal: &AtomicI64, value: i64) {
-    signal.store(value, SeqCst);
+extern "C" fn hsa_signal_store_screlease(signal: &Signal, value: i64) {
+    signal.value.store(value, SeqCst);
+    signal.completed.store(value, SeqCst);
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_signal_load_scacquire(signal: &AtomicI64) -> i64 {
-    signal.load(SeqCst)
+extern "C" fn hsa_signal_load_scacquire(signal: &Signal) -> i64 {
+    signal.value.store(signal.completed.load(SeqCst), SeqCst);
+    signal.value.load(SeqCst)
 }
 
 export! { machine;
@@ -82,18 +98,19 @@ export! { machine;
         require!(info[0] as u32 >= 48, InvalidValue, "the struct has no room for the owner");
         owner(machine, address).map(|agent| info[5] = agent)
     }
-    hsa_signal_create (value: i64, _count: u32, _consumers: usize, out: Out<Box<AtomicI64>>) {
-        machine.gpu(0).and_then(|_| put(out, Box::new(value.into())))
+    hsa_signal_create (value: i64, _count: u32, _consumers: usize, out: Out<Box<Signal>>) {
+        machine.gpu(0).and_then(|_| put(out, Box::new(Signal { value: value.into(), completed: value.into() })))
     }
-    hsa_signal_destroy (_signal: Box<AtomicI64>) { machine.gpu(0).map(drop) }
+    hsa_signal_destroy (_signal: Box<Signal>) { machine.gpu(0).map(drop) }
     hsa_amd_memory_copy_engine_status (to: u64, from: u64, out: Out<u32>) {
+        require!(to != from, InvalidValue, "the two agents are one");
         machine.gpu(0).and_then(|_| put(out, free_engines(to, from)))
     }
-    hsa_amd_memory_async_copy (to: u64, to_agent: u64, from: u64, from_agent: u64, bytes: u64, _count: u32, _after: usize, signal: &AtomicI64) {
+    hsa_amd_memory_async_copy (to: u64, to_agent: u64, from: u64, from_agent: u64, bytes: u64, _count: u32, _after: usize, signal: &Signal) {
         copy(machine, [to, to_agent, from, from_agent, bytes], signal)
     }
     hsa_amd_memory_async_copy_on_engine (
-        to: u64, to_agent: u64, from: u64, from_agent: u64, bytes: u64, _count: u32, _after: usize, signal: &AtomicI64,
+        to: u64, to_agent: u64, from: u64, from_agent: u64, bytes: u64, _count: u32, _after: usize, signal: &Signal,
         engine: u32, _force: bool
     ) {
         require!(engine.is_power_of_two() && engine & free_engines(to_agent, from_agent) != 0, InvalidValue, "engine {engine:#x} cannot copy that");

@@ -137,7 +137,12 @@ fn sound_nodes_pass_together_and_sockets_are_a_finding() {
     for (is_off, warnings) in [("0", 0), ("1", 1)] {
         let nodes =
             [node(), node(), node().gpus(json!({ "nccl": { "gpu": 0, "fault": "cannot-start" } }))];
-        let all = together(nodes.map(|node| node.env("NCCL_IB_DISABLE", is_off)).into(), "");
+        let all = together(
+            nodes
+                .map(|node| node.env("NCCL_IB_DISABLE", is_off).env("NCCL_DEBUG_SUBSYS", "COLL"))
+                .into(),
+            "",
+        );
         let ((whole, status), (second, _), (third, _)) = (&all[0], &all[1], &all[2]);
         assert_eq!(
             (*status, &path(&whole["check"]["nodes"][1], ACROSS)["verdict"]),

@@ -30,6 +30,27 @@ fn every_collective_verifies_on_all_gpus_and_in_groups() {
 }
 
 #[test]
+fn what_the_library_prints_stays_out_of_the_report() {
+    let old = json!({ "nccl": { "gpu": 0, "fault": "prints-version" } });
+    let finished = collective(Vendor::Nvidia, old, "all-reduce");
+    assert_holds(&finished.stderr, "NCCL version");
+    assert_eq!(finished.exits(0).json()["tests"][0]["collective"]["group_size"], 8);
+}
+
+#[test]
+fn the_settings_include_those_of_the_users_file() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let text = "NCCL_ALGO=Ring\nNCCL_ALGO=Tree\n#NCCL_P2P_DISABLE=1\nNCCL_PROTO=LL\n";
+    std::fs::write(&file, text).unwrap();
+    let rig = Rig::new(Vendor::Nvidia).env("NCCL_CONF_FILE", file.path().to_str().unwrap());
+    let arguments = "collective all-reduce --size 64K --iterations 2 --format json";
+    let report = rig.env("NCCL_PROTO", "Simple").busmark(arguments).exits(0).json();
+    let settings = ["NCCL_ALGO", "NCCL_PROTO", "NCCL_P2P_DISABLE"]
+        .map(|name| report["collective_library"]["settings"][name].as_str());
+    assert_eq!(settings, [Some("Ring"), Some("Simple"), None]);
+}
+
+#[test]
 fn the_gpu_whose_result_is_wrong_is_named() {
     let fault = json!({ "links": [{ "from": 2, "to": 5, "fault": "flips-bits" }] });
     for (name, peer, words) in [

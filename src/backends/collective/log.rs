@@ -10,6 +10,7 @@ use crate::os::environment::set_if_single_threaded;
 
 const LEVEL: &str = "NCCL_DEBUG";
 const FILE: &str = "NCCL_DEBUG_FILE";
+const TOPICS: &str = "NCCL_DEBUG_SUBSYS";
 const OWN_FILES: &str = "/proc/self/fd/";
 
 /// A file in memory that the library logs to.
@@ -23,8 +24,23 @@ fn path_of(log: &OwnedFd) -> String {
     format!("{OWN_FILES}{}", log.as_raw_fd())
 }
 
+/// Up to 2.21, NCCL and RCCL print their version with `printf` whenever they log, which would end up
+/// in a report on standard output. Rust does not write through C's streams.
+fn send_c_output_to_stderr() {
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            static mut stdout: *mut libc::FILE;
+            static stderr: *mut libc::FILE;
+        }
+        // SAFETY: glibc lets a program assign its streams, and both stay open.
+        unsafe { stdout = stderr };
+    }
+}
+
 /// Takes the log, unless the user has asked for it. It must come before any thread.
 pub(crate) fn redirect() {
+    send_c_output_to_stderr();
     let is_detailed =
         std::env::var(LEVEL).is_ok_and(|level| ["INFO", "TRACE"].contains(&&*level.to_uppercase()));
     if (is_detailed || std::env::var_os(FILE).is_some()) && !is_redirected() {
@@ -33,12 +49,14 @@ pub(crate) fn redirect() {
     let Ok(log) = memfd_create("nccl-log", MemfdFlags::CLOEXEC) else { return };
     if set_if_single_threaded(FILE, &path_of(LOG.get_or_init(|| log))) {
         set_if_single_threaded(LEVEL, "INFO");
+        // Other topics lack the transports, or log every call while the clock runs.
+        set_if_single_threaded(TOPICS, "INIT");
     }
 }
 
 /// Whether this variable is busmark's doing.
 pub(super) fn sets(name: &str) -> bool {
-    [LEVEL, FILE].contains(&name) && is_redirected()
+    [LEVEL, FILE, TOPICS].contains(&name) && is_redirected()
 }
 
 /// Those that the library has used so far.

@@ -21,6 +21,8 @@ pub(super) type Handle = usize;
 pub(super) struct UniqueId(pub [u8; 128]);
 
 const SECRET_WORDS: [&str; 5] = ["TOKEN", "SECRET", "PASS", "CREDENTIAL", "_KEY"];
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
 static LOAD: Call = Call::of_driver("loading NCCL");
 
 /// Declares a table of functions, each with its symbol. `cargo xtask headers` reads the rows.
@@ -131,7 +133,7 @@ impl Nccl {
             description: CollectiveLibrary {
                 path: file,
                 version,
-                settings: settings(),
+                settings: settings(name),
                 transports: Vec::new(),
             },
             version: number,
@@ -189,7 +191,20 @@ fn site_packages() -> impl Iterator<Item = PathBuf> {
     })
 }
 
-fn settings() -> BTreeMap<String, String> {
+/// The variables of the library's files, with those that overrule others last.
+fn configured(name: &str) -> impl Iterator<Item = (String, String)> {
+    let file = format!("{}.conf", name.to_lowercase());
+    let in_home = || Some(Path::new(&std::env::var_os("HOME")?).join(format!(".{file}")));
+    let own = std::env::var_os("NCCL_CONF_FILE").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let paths = [Some(Path::new("/etc").join(&file)), own.or_else(in_home)];
+    let read = |path: PathBuf| crate::input::read(&path, MAX_FILE_BYTES).ok();
+    paths.into_iter().flatten().filter(|path| path.is_file()).filter_map(read).flat_map(|text| {
+        let pairs = text.lines().rev().filter_map(|line| line.split_once('='));
+        Vec::from_iter(pairs.map(|(name, value)| (name.into(), value.into())))
+    })
+}
+
+fn settings(name: &str) -> BTreeMap<String, String> {
     let is_shown = |name: &str| {
         (name.starts_with("NCCL_") || name.starts_with("RCCL_"))
             && !SECRET_WORDS.iter().any(|word| name.contains(word))
@@ -197,5 +212,5 @@ fn settings() -> BTreeMap<String, String> {
     };
     let variables = std::env::vars_os()
         .map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into()));
-    variables.filter(|(name, _)| is_shown(name)).collect()
+    configured(name).chain(variables).filter(|(name, _)| is_shown(name)).collect()
 }

@@ -198,6 +198,8 @@ pub enum NcclFault {
     SpoilsInput,
     /// Each of its calls takes a tenth of a second of real time.
     Dawdles,
+    /// It prints its version whenever it logs, as NCCL did up to 2.21.
+    PrintsVersion,
 }
 
 /// Kernels whose names start with `kernel` never return on this GPU.

@@ -351,6 +351,12 @@ extern "C" fn ncclCommInitRank(
             code = SYSTEM_ERROR;
             return Ok(());
         }
+        if machine.model.config.nccl_fault(gpu) == Some(NcclFault::PrintsVersion)
+            && std::env::var_os("NCCL_DEBUG").is_some()
+        {
+            // SAFETY: a C string.
+            unsafe { libc::puts(c"NCCL version 2.21.5+cuda12.4".as_ptr()) };
+        }
         state.communicators.push(Communicator {
             id: bytemuck::pod_read_unaligned(&id.0[120..]),
             rank: rank as usize,

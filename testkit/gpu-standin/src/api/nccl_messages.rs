@@ -70,7 +70,11 @@ fn log_connection(Route { from, to, .. }: Route) {
     let is_off = std::env::var("NCCL_IB_DISABLE").is_ok_and(|value| value == "1");
     let network = if is_off { "Socket" } else { "IB" };
     let open = |path| fs::File::options().append(true).open(path).ok();
-    if let Some(mut log) = std::env::var_os("NCCL_DEBUG_FILE").and_then(open) {
+    let is_logged = std::env::var("NCCL_DEBUG_SUBSYS").ok().is_none_or(|topics| {
+        topics.split(',').any(|topic| ["INIT", "NET", "ALL"].contains(&topic))
+    });
+    if let Some(mut log) = std::env::var_os("NCCL_DEBUG_FILE").filter(|_| is_logged).and_then(open)
+    {
         let _ = writeln!(
             log,
             "NCCL INFO Channel 00/0 : {from}[0] -> {to}[0] [send] via NET/{network}/0"

@@ -55,7 +55,7 @@ trait Link {
 
 enum Network {
     Alone,
-    Tcp(tcp::Star),
+    Tcp(Box<tcp::Star>),
     Mpi(&'static Mpi),
 }
 
@@ -244,7 +244,7 @@ impl Ranks {
     fn link(&self) -> Option<&dyn Link> {
         match &self.world.network {
             Network::Alone => None,
-            Network::Tcp(star) => Some(star),
+            Network::Tcp(star) => Some(&**star),
             Network::Mpi(mpi) => Some(*mpi),
         }
     }

@@ -208,7 +208,7 @@ impl RankOptions {
             _ => Star::on_this_host(size, wait)?,
         };
         let absent = star.absent_ranks(wait.time);
-        let ranks = new(star.rank, star.size, Network::Tcp(star));
+        let ranks = new(star.rank, star.size, Network::Tcp(Box::new(star)));
         ranks.world.lost.borrow_mut().extend(absent);
         let hosts = rendezvous.map(|found| found.hosts).unwrap_or_default();
         ranks.introduce(Member::this_process(), &hosts, wait.time)

@@ -23,7 +23,7 @@ pub(crate) fn join(address: &str, place: (u32, u32), wait: Wait) -> Ranks {
 fn introduce(star: Star, wait: Wait) -> Ranks {
     let (absent, own) =
         (star.absent_ranks(wait.time), Member::made_up(format!("node{:04}", star.rank)));
-    let ranks = Ranks::new(star.rank, star.size, Network::Tcp(star), wait.time);
+    let ranks = Ranks::new(star.rank, star.size, Network::Tcp(Box::new(star)), wait.time);
     ranks.world.lost.borrow_mut().extend(absent);
     Ranks { tolerates_loss: wait.tolerates_absence, ..ranks }
         .introduce(own, &[], wait.time)

@@ -47,7 +47,9 @@ fn assert_cut_short(survivor: Finished, words: &str) {
 }
 
 fn a_dead_rank_is_named_to_all() {
-    survivors(libc::SIGKILL).into_iter().for_each(|one| assert_cut_short(one, "is gone"));
+    survivors(libc::SIGKILL)
+        .into_iter()
+        .for_each(|one| assert_cut_short(one, ") at 127.0.0.1 is gone"));
 }
 
 fn a_frozen_rank_is_named_to_all() {

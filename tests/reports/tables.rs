@@ -190,9 +190,7 @@ fn tune_stars_nothing_where_all_settings_tie() {
 fn peak_says_what_it_assumed_and_why_columns_are_absent() {
     let notes = |time: &str| {
         let flags = format!("peak --size 64K --read-bytes 1G --elapsed {time} --format json");
-        note_codes(&on_gpus(json!({}), &flags).exits(0).json())
-            .iter()
-            .any(|code| *code == "assumed-seconds")
+        note_codes(&on_gpus(json!({}), &flags).exits(0).json()).contains(&"assumed-seconds")
     };
     assert_eq!(["2", "2s"].map(notes), [true, false]);
     let old = on_gpus(json!({ "architecture": "sm_35" }), "peak --memory G0 --size 64K").exits(0);

@@ -61,7 +61,7 @@ fn encode(line: &[u8]) -> Vec<u8> {
 
 fn list_plan(rank: u32, stream: TcpStream) -> Result<Status> {
     let star = Star { rank, size: 2, streams: [(1 - rank, stream)].into(), ..Star::default() };
-    let ranks = Ranks::connect(rank, 2, Network::Tcp(star), TIMEOUT)?;
+    let ranks = Ranks::connect(rank, 2, Network::Tcp(Box::new(star)), TIMEOUT)?;
     let script = Script::from_text("", "C*->C0->N R0C0->N->R1C0")?;
     let request = Request::new(Settings::default(), Size::Default(4096));
     let run = Run { script: &script, tuning: Tuning::default() };

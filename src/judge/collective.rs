@@ -147,12 +147,15 @@ pub(crate) fn needless_sockets(library: &CollectiveLibrary, system: &System) -> 
 mod tests {
     use super::*;
 
-    /// The suspects and their peers, and the number of turns.
+    /// The suspects and their peers.
+    type Named = Vec<(usize, Option<usize>)>;
+
+    /// What was found, and the number of turns.
     fn found(
         symptom: Symptom,
         sizes: &[usize],
         rate: impl Fn(&[usize]) -> GroupRate,
-    ) -> (Result<Vec<(usize, Option<usize>)>, Finding>, usize) {
+    ) -> (Result<Named, Finding>, usize) {
         let mut turns = 0;
         let finding = localise(symptom, sizes, &mut |groups| {
             assert!(groups.iter().flatten().all_unique());

@@ -184,8 +184,8 @@ impl Mapped {
     ) -> Result<Self> {
         let (calls, SharedHandle { key, bytes }) = (bind(card)?, shared.clone());
         let import = |sharing: Sharing, key: *mut c_void| {
-            // SAFETY: the key is what this type of handle takes, and it writes one handle.
             let call = |_: &_, handle: &mut Handle| -> Code {
+                // SAFETY: the key is what this type of handle takes, and it writes one handle.
                 unsafe { (calls.import)(handle, key, sharing.handle_type()) }
             };
             let handle = card.query("importing another rank's memory", call);

@@ -15,7 +15,7 @@ use crate::system::Gpu;
 /// The memory's end of a transfer. Its addresses are those of the buffer's start.
 pub(super) enum Route {
     Host(usize),
-    Library(GpuFile),
+    Library(Box<GpuFile>),
     Ring(Ring),
 }
 
@@ -46,10 +46,10 @@ impl Route {
             Some(FileRoute::Ring) => None,
             Some(FileRoute::Library) => {
                 let asked = |error: Error| error.within(format_args!("{FILE_ROUTE} library"));
-                return open().map(Self::Library).map_err(asked);
+                return open().map(|file| Self::Library(Box::new(file))).map_err(asked);
             }
             None => match open() {
-                Ok(file) => return Ok(Self::Library(file)),
+                Ok(file) => return Ok(Self::Library(Box::new(file))),
                 Err(error) => Some(error.to_string()),
             },
         };

@@ -15,27 +15,34 @@ fn cards<'a>(path: &Path, system: &'a System) -> Option<Vec<&'a str>> {
     is_apart.then(|| path.gpus().iter().map(|&gpu| system.card_of(gpu)).collect())
 }
 
+struct Batch<'a> {
+    kind: PathKind,
+    /// `None` if its one path must run alone.
+    cards: Option<Vec<&'a str>>,
+    indexes: Vec<usize>,
+}
+
 /// Groups the paths, which come with their indexes. Those of a group are of one kind.
 pub(crate) fn of<'a>(
     paths: impl Iterator<Item = (usize, &'a Path)>,
     system: &System,
 ) -> Vec<Vec<usize>> {
-    let mut batches: Vec<(PathKind, Option<Vec<&str>>, Vec<usize>)> = Vec::new();
+    let mut batches: Vec<Batch> = Vec::new();
     for (index, path) in paths {
         let (kind, own) = (path.listing.kind, cards(path, system));
-        let has_room = |taken: &Option<Vec<&str>>| {
-            taken
-                .as_ref()
-                .zip(own.as_ref())
-                .is_some_and(|(taken, own)| own.iter().all(|card| !taken.contains(card)))
-        };
-        match batches.iter_mut().find(|batch| batch.0 == kind && has_room(&batch.1)) {
-            Some((_, taken, indexes)) => {
-                taken.get_or_insert_default().extend(own.into_iter().flatten());
-                indexes.push(index);
+        let has_room = |batch: &&mut Batch| match (&batch.cards, &own) {
+            (Some(taken), Some(own)) => {
+                batch.kind == kind && own.iter().all(|card| !taken.contains(card))
             }
-            None => batches.push((kind, own, vec![index])),
+            _ => false,
+        };
+        match batches.iter_mut().find(has_room) {
+            Some(batch) => {
+                batch.cards.get_or_insert_default().extend(own.into_iter().flatten());
+                batch.indexes.push(index);
+            }
+            None => batches.push(Batch { kind, cards: own, indexes: vec![index] }),
         }
     }
-    batches.into_iter().map(|(.., indexes)| indexes).collect()
+    batches.into_iter().map(|batch| batch.indexes).collect()
 }

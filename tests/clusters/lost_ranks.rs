@@ -47,9 +47,12 @@ fn assert_cut_short(survivor: Finished, words: &str) {
 }
 
 fn a_dead_rank_is_named_to_all() {
-    survivors(libc::SIGKILL)
-        .into_iter()
-        .for_each(|one| assert_cut_short(one, ") at 127.0.0.1 is gone"));
+    let host = read_to_string("/proc/sys/kernel/hostname").unwrap();
+    for survivor in survivors(libc::SIGKILL) {
+        // Its address stands between the two, unless the connection was reset.
+        assert_says(&survivor, &format!(" ({}) ", host.trim()));
+        assert_cut_short(survivor, "is gone");
+    }
 }
 
 fn a_frozen_rank_is_named_to_all() {

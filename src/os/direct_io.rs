@@ -1,10 +1,10 @@
 //! Files that are read and written past the page cache.
 
-use std::fs::{File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::path::{Path, PathBuf};
 
 fn open(path: &Path, writes: bool, flags: i32) -> io::Result<File> {
     let opened =
@@ -20,7 +20,21 @@ fn open(path: &Path, writes: bool, flags: i32) -> io::Result<File> {
 pub(crate) fn create_in(folder: &Path) -> io::Result<File> {
     let unnamed = tempfile::tempfile_in(folder)?;
     // cuFile refuses a descriptor that carries the flags of such a file.
-    open(format!("/proc/self/fd/{}", unnamed.as_raw_fd()).as_ref(), true, 0)
+    open(&proc_path(&unnamed), true, 0)
+}
+
+fn proc_path(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// Runs `work` while the path that `/proc` shows for a file leads to it, even if it has no name.
+/// The name is a symbolic link, so it never keeps the file's data alive.
+pub(crate) fn while_named<T>(file: &File, work: impl FnOnce() -> T) -> T {
+    let descriptor = proc_path(file);
+    let link = fs::read_link(&descriptor).ok().filter(|shown| symlink(&descriptor, shown).is_ok());
+    let outcome = work();
+    let _ = link.map(fs::remove_file);
+    outcome
 }
 
 /// A file or a block device. For writing, no other process may have locked or mounted it.

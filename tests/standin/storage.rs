@@ -151,6 +151,7 @@ fn the_route_to_a_gpu_is_named_and_its_data_checked() {
     }
     let test = measure(&node(), &format!("{both_ways} --file-route library"), 4);
     assert_holds(test["reason"].as_str().unwrap(), "cuFile cannot start");
+    assert_empty(&folder);
 }
 
 #[test]

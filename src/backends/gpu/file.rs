@@ -16,7 +16,7 @@ use libloading::Library;
 use super::card::Card;
 use super::driver::functions;
 use crate::error::{Error, Result};
-use crate::os::shared_library;
+use crate::os::{direct_io, shared_library};
 use crate::system::{Gpu, Vendor};
 use crate::watchdog::{self, Call};
 
@@ -85,6 +85,21 @@ functions!(Counting {
     set_level: fn(c_int) -> CUfileError_t = "cuFileSetStatsLevel";
 });
 
+static COUNTING: OnceLock<Counting> = OnceLock::new();
+
+/// If this fails there are no counts, and the route is reported as unknown.
+fn set_counting_level(level: c_int) {
+    if let Some(counting) = COUNTING.get() {
+        // SAFETY: it takes any number, and the library is never unloaded.
+        unsafe { (counting.set_level)(level) };
+    }
+}
+
+/// cuFile 1.15 crashes if it is still counting when the process ends.
+extern "C" fn stop_counting() {
+    set_counting_level(0);
+}
+
 /// Room for the statistics of any version.
 type Counters = [u64; 8192];
 
@@ -122,11 +137,16 @@ impl Loaded {
             calls: Calls::bind(library, column).map_err(unusable)?,
             statistics: Statistics::bind(library, column).ok(),
         };
+        if let Ok(counting) = Counting::bind(library, 0) {
+            COUNTING.get_or_init(|| counting);
+        }
+        // cuFile counts by GPU only if it is told to before it starts.
+        set_counting_level(BY_GPU);
         // SAFETY: it has no arguments, and stays open until the process ends.
-        loaded.call(card, "start", || unsafe { (loaded.calls.open)() })?;
-        // SAFETY: it takes any number. Without counts, the route is reported as unknown.
-        let _ = Counting::bind(library, 0).map(|counting| unsafe { (counting.set_level)(BY_GPU) });
-        Ok(loaded)
+        let started = loaded.call(card, "start", || unsafe { (loaded.calls.open)() });
+        // SAFETY: it takes any function. This one runs before those that the library has registered.
+        unsafe { libc::atexit(stop_counting) };
+        started.map(|()| loaded)
     }
 
     fn call(&self, card: &Card, doing: &str, call: impl FnOnce() -> CUfileError_t) -> Result<()> {
@@ -215,9 +235,9 @@ impl GpuFile {
             fs_ops: 0,
         };
         // SAFETY: it reads the descriptor, and writes one handle.
-        library.call(&card, "register the file", || unsafe {
-            (library.calls.register)(&mut handle, &mut descriptor)
-        })?;
+        let register = || unsafe { (library.calls.register)(&mut handle, &mut descriptor) };
+        // cuFile opens the file once more, by its path.
+        direct_io::while_named(&file, || library.call(&card, "register the file", register))?;
         // Where BAR1 is too small for the buffer, the library goes through small ones of its own.
         // SAFETY: it refuses what is no GPU memory.
         let registered = library.call(&card, "", || unsafe {

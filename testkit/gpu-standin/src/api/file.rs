@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::Relaxed};
 
 use super::{MACHINE, Out, put};
 use crate::config::FileLibrary;
@@ -10,6 +10,9 @@ use crate::work;
 
 /// The reads so far, and the writes.
 static CALLS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
+static STATS_LEVEL: AtomicI32 = AtomicI32::new(0);
+static COUNTS_BY_GPU: AtomicBool = AtomicBool::new(false);
 
 static DESCRIPTORS: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
 
@@ -58,10 +61,44 @@ macro_rules! export_both {
     )+};
 }
 
+fn open(counts_by_gpu: bool) -> Status {
+    COUNTS_BY_GPU.store(counts_by_gpu, Relaxed);
+    Status(if mode().is_some() { 0 } else { 5001 }, 0)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hipFileDriverOpen() -> Status {
+    open(true)
+}
+
+/// cuFile 1.15 counts by GPU only if it is told to before it opens, and then crashes at exit unless
+/// it has been told to stop.
+#[unsafe(no_mangle)]
+extern "C" fn cuFileDriverOpen() -> Status {
+    extern "C" fn crash_if_counting() {
+        if COUNTS_BY_GPU.load(Relaxed) && STATS_LEVEL.load(Relaxed) > 0 {
+            std::process::abort();
+        }
+    }
+    // SAFETY: the library is never unloaded.
+    unsafe { libc::atexit(crash_if_counting) };
+    open(STATS_LEVEL.load(Relaxed) == 3)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuFileSetStatsLevel(level: i32) -> Status {
+    STATS_LEVEL.store(level, Relaxed);
+    Status(0, 0)
+}
+
 export_both! {
-    cuFileDriverOpen | hipFileDriverOpen () -> Status { Status(if mode().is_some() { 0 } else { 5001 }, 0) }
     cuFileHandleRegister | hipFileHandleRegister (out: Out<u64>, descriptor: &[u64; 3]) -> Status {
         let works = mode() != Some(FileLibrary::NoUdev) && descriptor[0] as i32 == 1;
+        // cuFile 1.15 opens the path that /proc shows for the descriptor.
+        let path = std::fs::read_link(format!("/proc/self/fd/{}", descriptor[1] as i32));
+        if works && path.and_then(std::fs::File::open).is_err() {
+            return Status(5031, 0); // no new descriptor
+        }
         if works && !DESCRIPTORS.lock().unwrap().insert(descriptor[1]) {
             return Status(5028, 0); // already registered
         }
@@ -77,7 +114,7 @@ export_both! {
         carry(true, file, base + at, bytes, offset)
     }
     cuFileGetStatsL3 | hipFileGetStatsL3 (words: &mut [u64; 129 + 16 * 31]) -> Status {
-        words[128] = 1; // GPUs
+        words[128] = COUNTS_BY_GPU.load(Relaxed).into(); // GPUs
         // Each total is followed by its calls through P2PDMA, nvidia-fs and POSIX.
         let path = if mode() == Some(FileLibrary::Direct) { 2 } else { 3 };
         for (calls, total) in CALLS.iter().zip([129 + 6, 129 + 19]) {

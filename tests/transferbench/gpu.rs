@@ -51,6 +51,6 @@ fn batches_launches_and_ping_pongs_are_measured() {
     let one = "NUM_GPU_DEVICES=1";
     assert!(row(&output(&format!("{one} LOCAL_COPY=1 bmasweep 64M")), " 67108864 ")[4] > 10.0);
     assert!(row(&output("BLOCKSIZES=64,1024 tdmsweep 64M"), "Highest bandwidth found:")[0] > 100.0);
-    assert!(row(&output(&format!("{one} BATCHSIZES=256 empty")), "\x20256 ")[4] > 0.1);
+    assert!(row(&output(&format!("{one} HIDE_ENV=1 BATCHSIZES=200 empty")), " 200 ")[4] > 0.1);
     assert!(rows(&output(&format!("{one} p2p_latency")), "GPU 00")[1][0] > 0.1);
 }

@@ -86,6 +86,10 @@ pub(super) struct GpuExecutor {
 impl GpuExecutor {
     pub(super) fn new(context: &Arc<GpuContext>, jobs: &[&Job], system: &System) -> Result<Self> {
         let card = &context.card;
+        if card.gpu.runs_kernels {
+            // By the time that it is needed, another card's gate may be closed.
+            card.function("gate")?;
+        }
         let (mut tasks, mut kernels): (Vec<Box<dyn Task>>, _) = (Vec::new(), Vec::new());
         let mut sides = Vec::new();
         for &job in jobs {

@@ -108,6 +108,7 @@ macro_rules! line {
 #[cfg(target_arch = "x86_64")]
 mod arch {
     use std::arch::x86_64::*;
+    use std::sync::LazyLock;
 
     use super::{LINE_BYTES, Line, Loop};
 
@@ -169,6 +170,18 @@ mod arch {
     pub(crate) fn finish_streaming() {
         // SAFETY: every x86-64 CPU has SSE.
         unsafe { _mm_sfence() }
+    }
+
+    /// Prefetching a plain read into L2 gains 5% to 13% on a Xeon, and loses as much on an EPYC.
+    pub(crate) fn reads_gain_from_prefetch() -> bool {
+        // CPUID is slow in a virtual machine.
+        static IS_INTEL: LazyLock<bool> = LazyLock::new(|| {
+            // SAFETY: every x86-64 CPU has this leaf. Newer compilers need no `unsafe` for it.
+            #[allow(unused_unsafe)]
+            let vendor = unsafe { __cpuid(0) };
+            vendor.ebx.to_le_bytes() == *b"Genu"
+        });
+        *IS_INTEL
     }
 
     /// Asks for a line ahead of its use; `once` keeps it out of the outer caches.
@@ -241,6 +254,10 @@ mod arch {
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
     }
 
+    pub(crate) fn reads_gain_from_prefetch() -> bool {
+        false
+    }
+
     /// Asks for a line ahead of its use; `once` keeps it out of the outer caches.
     #[inline(always)]
     pub(crate) fn prefetch(address: *const u8, once: bool) {
@@ -255,7 +272,7 @@ mod arch {
     }
 }
 
-pub(crate) use arch::{InstructionSet, finish_streaming, prefetch};
+pub(crate) use arch::{InstructionSet, finish_streaming, prefetch, reads_gain_from_prefetch};
 
 impl InstructionSet {
     #[inline]

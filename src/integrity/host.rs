@@ -28,7 +28,7 @@ pub(crate) fn fill(bytes: &mut [u8], position: u64, image: &Image, stores: Store
     fill_repeatedly(bytes, position, image, stores, 1);
 }
 
-/// Writes every byte `repeats` times, and sets the pattern up only once.
+/// Writes every byte `repeats` times, and sets the pattern up only once. The last pass leaves `image`.
 pub(crate) fn fill_repeatedly(
     bytes: &mut [u8],
     position: u64,
@@ -278,9 +278,10 @@ impl Visitor for Fill<'_> {
     type Output = ();
 
     #[inline(always)]
-    fn visit<L: Line>(self, _: &Stretch, first: impl Lines<L>) {
+    fn visit<L: Line>(self, stretch: &Stretch, first: impl Lines<L>) {
         let targets = self.bytes.as_chunks_mut::<LINE_BYTES>().0;
-        for _ in 0..self.repeats {
+        let is_plain = plain_key(stretch.content).is_some();
+        for passes_left in (0..self.repeats).rev() {
             let mut lines = first.clone();
             if self.streaming {
                 for target in &mut *targets {
@@ -288,6 +289,13 @@ impl Visitor for Fill<'_> {
                     unsafe { lines.next().stream(target.as_mut_ptr()) };
                 }
                 simd::finish_streaming();
+            } else if is_plain && passes_left > 0 {
+                // L1 takes lines faster than they can be computed, and only the last pass is checked.
+                let line = lines.next();
+                for target in &mut *targets {
+                    // SAFETY: a whole line.
+                    unsafe { line.store(target.as_mut_ptr()) };
+                }
             } else {
                 for target in &mut *targets {
                     // SAFETY: a whole line.

@@ -147,17 +147,19 @@ fn in_other_shapes(gpu: &Gpu, memory: Location, bytes: u64, scope: Scope) -> Vec
 fn on_chip(gpu: &Gpu, memory: Location) -> Vec<Test> {
     let (mover, units) =
         (ExecutorId::new(ExecutorKind::Kernel, memory.index), u64::from(gpu.compute_units));
-    let test = |row, (name, sources, destinations), bytes_per_unit: u64, on_chip| {
-        let tuning = Tuning { on_chip, sub_iterations: Some(2047), ..Tuning::default() };
-        let transfer =
-            operation(memory, mover, (sources, destinations), bytes_per_unit * units, tuning);
-        placed(&on_chip_table(memory.index), row, name, vec![transfer])
+    let test = |row, (name, sources, to), bytes_per_unit: u64, tuning, workers| {
+        let tuning = Tuning { sub_iterations: Some(2047), ..tuning };
+        let transfer = operation(memory, mover, (sources, to), bytes_per_unit * units, tuning);
+        placed(&on_chip_table(memory.index), row, name, vec![Transfer { workers, ..transfer }])
     };
     let [read, write, ..] = OPERATIONS;
+    let in_tiles = || Tuning { on_chip: true, ..Tuning::default() };
+    // One block on each unit then covers its share in one step, with the least looping.
+    let in_one_step = Tuning { block_size: Some(512), unroll: Some(4), ..Tuning::default() };
     vec![
-        test("shared memory", read, 64 << 10, true),
-        test("shared memory", write, 64 << 10, true),
-        test("L1 cache", read, 32 << 10, false),
+        test("shared memory", read, 64 << 10, in_tiles(), None),
+        test("shared memory", write, 64 << 10, in_tiles(), None),
+        test("L1 cache", read, 32 << 10, in_one_step, Some(gpu.compute_units)),
     ]
 }
 

@@ -13,7 +13,9 @@ const STREAMS: usize = 3;
 /// about a third of every such period.
 const SKEW_PERIOD: usize = 64 << 10;
 const SKEW: usize = 85 * STEP_BYTES;
-const PREFETCH_BYTES: usize = 512;
+/// How far ahead lines are asked for: into L1 alone if they are read once, or else into L2.
+const ONCE_AHEAD_BYTES: usize = 512;
+const READ_AHEAD_BYTES: usize = 4096;
 
 /// One thread's passes over its share: every destination gets the sum of the sources.
 pub(super) struct Pass<'a> {
@@ -131,28 +133,31 @@ impl<L: Line> Sweep<'_, L> {
     fn through_memory<const STREAM: bool>(&mut self, span: Range<usize>, once: bool) {
         let ways = (STREAMS / self.sources.len()).max(1);
         let stride = ((span.len() / ways) / SKEW_PERIOD * SKEW_PERIOD).saturating_sub(SKEW);
+        let reads_ahead = self.destinations.is_empty() && simd::reads_gain_from_prefetch();
         for first in (span.start..span.start + stride).step_by(STEP_BYTES) {
             for way in 0..ways {
                 let at = first + way * stride;
                 if once {
-                    self.prefetch_once(at + PREFETCH_BYTES);
+                    self.prefetch(at + ONCE_AHEAD_BYTES, true);
+                } else if reads_ahead {
+                    self.prefetch(at + READ_AHEAD_BYTES, false);
                 }
                 self.step::<STREAM>(at);
             }
         }
         for at in (span.start + ways * stride..span.end).step_by(LINE_BYTES) {
             if once {
-                self.prefetch_once(at + PREFETCH_BYTES);
+                self.prefetch(at + ONCE_AHEAD_BYTES, true);
             }
             self.line::<STREAM>(at, 0);
         }
     }
 
     #[inline(always)]
-    fn prefetch_once(&self, at: usize) {
+    fn prefetch(&self, at: usize, once: bool) {
         for source in self.sources {
             for slot in 0..UNROLL {
-                simd::prefetch((source + at + slot * LINE_BYTES) as *const u8, true);
+                simd::prefetch((source + at + slot * LINE_BYTES) as *const u8, once);
             }
         }
     }

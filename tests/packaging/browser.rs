@@ -67,9 +67,12 @@ fn names_stay_text() {
     let hostile = fixtures().into_iter().map(|(name, report)| (name, with_hostile_text(report)));
     for (name, seen) in inspect(LIGHT, hostile.collect()) {
         assert_eq!(seen["activeElements"], json!([]), "{name}");
-        // A cluster's heading names no host.
-        let words =
-            if name.contains("cluster") { "nodes rejected" } else { "script&gt;x&lt;/script" };
+        // The heading of a fleet names no host.
+        let words = match &name {
+            name if name.contains("cluster") => "nodes rejected",
+            name if name.contains("history") => "hosts got worse",
+            _ => "script&gt;x&lt;/script",
+        };
         assert!(seen["heading"].as_str().unwrap().contains(words), "{name}");
     }
 }

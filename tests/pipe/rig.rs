@@ -1,11 +1,11 @@
 //! Starting ranks, and reading their reports.
 
-use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+pub use harness::free_address;
 use harness::{Finished, Running};
 use serde_json::Value;
 
@@ -21,11 +21,6 @@ pub fn pipe(arguments: &str) -> Command {
 
 pub fn passes(command: &mut Command) -> Value {
     harness::run(command).exits(0).json()
-}
-
-/// An address on loopback where nobody listens.
-pub fn free_address() -> SocketAddr {
-    TcpListener::bind("127.0.0.1:0").and_then(|listener| listener.local_addr()).unwrap()
 }
 
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {

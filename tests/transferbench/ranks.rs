@@ -1,6 +1,5 @@
 //! Several ranks, joined by sockets on loopback or by MPI.
 
-use std::net::TcpListener;
 use std::time::Duration;
 
 use harness::Finished;
@@ -18,7 +17,7 @@ fn at_rate(gb_per_s: f64) -> Rig {
 
 /// Starts each `TB_RANK` with its GPUs and its line, in this order.
 fn together<const N: usize>(ranks: [(u32, Rig, &str); N]) -> [Finished; N] {
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = harness::free_address().port();
     let running = ranks.map(|(rank, rig, line)| {
         let mut command = command(&format!(
             "{BRIEF} TB_NUM_RANKS={N} TB_RANK={rank} TB_MASTER_ADDR=127.0.0.1 \

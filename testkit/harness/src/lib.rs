@@ -3,8 +3,10 @@
 pub mod guest;
 
 use std::io::Read;
+use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -47,6 +49,18 @@ pub fn busmark(arguments: &str) -> Command {
 pub fn test_library(package: &str) -> PathBuf {
     run(cargo().args(["build", "--quiet", "--package", package])).exits(0);
     target_folder().join(format!("debug/lib{}.so", package.replace('-', "_")))
+}
+
+/// An address on loopback where nobody listens. Each call gives another port, from below the range
+/// that the kernel hands out, so that no test's connection takes it meanwhile.
+pub fn free_address() -> SocketAddr {
+    static CALLS: AtomicU32 = AtomicU32::new(0);
+    let next = || {
+        let place = std::process::id().wrapping_mul(997).wrapping_add(CALLS.fetch_add(1, Relaxed));
+        SocketAddr::from(([127, 0, 0, 1], 10_000 + (place % 19_000) as u16))
+    };
+    let mut candidates = std::iter::repeat_with(next).take(1000);
+    candidates.find(|address| TcpListener::bind(address).is_ok()).expect("a port is free")
 }
 
 pub fn run(command: &mut Command) -> Finished {

@@ -29,6 +29,8 @@ def fio(doing: str, block: str, depth: int, size: str) -> float:
     with tempfile.NamedTemporaryFile(dir=FOLDER) as file:
         job = ["fio", "--name=peer", f"--filename={file.name}", "--direct=1", f"--size={size}"]
         job += ["--ioengine=libaio", "--output-format=json"]
+        # busmark's buffers are on huge pages, which makes large blocks much faster.
+        job = ["env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1", *job]
         rates = []
         for _ in range(ITERATIONS):
             output_of([*job, "--rw=write", "--bs=1M", "--iodepth=8", "--end_fsync=1"])

@@ -1,7 +1,7 @@
 //! The order in which a node's paths are measured: together where that cannot bend a rate, and the
 //! doubtful ones again, alone.
 
-use crate::judge::check::{Outcome, against_each_other};
+use crate::judge::check::{Outcome, against_each_other, siblings};
 use crate::plan::check::{Path, batches};
 use crate::plan::{self, Transfer, amd_shapes};
 use crate::report::{Note, PathKind, Status, Test};
@@ -52,7 +52,9 @@ pub(super) fn judge_paths(
         let mut judged = outcomes.clone();
         against_each_other(&mut judged, system);
         // A better attempt at one path may leave another behind that had seemed level.
-        let doubtful = (0..judged.len()).filter(|&index| judged[index].is_doubtful());
+        let doubtful = (0..judged.len()).filter(|&index| {
+            judged[index].is_doubtful() || siblings::is_sole_reference(&judged[index].path, &judged)
+        });
         batches = doubtful.map(|index| vec![index]).collect();
         if batches.is_empty() || attempt == ATTEMPTS {
             return judged;

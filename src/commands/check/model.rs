@@ -352,7 +352,8 @@ fn every_planted_fault_of_a_node_is_named_and_no_other_part() {
         }
         is_wrong
     };
-    assert_eq!((0..cases).filter(is_wrong).count(), 0);
+    // In this case, the sound socket dips to the rate of the slow one.
+    assert_eq!((0..cases).chain([8779]).filter(is_wrong).count(), 0);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Outcome;
 use crate::judge::outliers::{Behind, ReferenceSpeeds};
-use crate::report::{CheckedPath, PathVerdict};
+use crate::report::{CheckedPath, PathKind, PathVerdict};
 
 pub(super) fn within_node(outcomes: &mut [Outcome]) {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
@@ -27,6 +27,19 @@ pub(super) fn within_node(outcomes: &mut [Outcome]) {
             );
         }
     }
+}
+
+/// Whether one attempt at this path is all that its only sibling is judged by. Had it dipped, it
+/// would hide a fault of the other.
+pub(crate) fn is_sole_reference(path: &CheckedPath, outcomes: &[Outcome]) -> bool {
+    let is_alike = |other: &&Outcome| {
+        (other.path.kind, &other.path.siblings) == (path.kind, &path.siblings)
+            && other.path.gb_per_s.is_some()
+    };
+    (path.attempts, path.verdict, path.floor_gb_per_s) == (1, PathVerdict::Pass, None)
+        && !path.siblings.is_empty()
+        && !matches!(path.kind, PathKind::MemoryTest | PathKind::Collective)
+        && outcomes.iter().filter(is_alike).count() == 2
 }
 
 /// What like nodes reach on the same path, by its name and its siblings.

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use super::causes::{self, Part, Symptom};
 use super::evidence::{Evidence, best, confirmations};
 use super::reference::Reference;
 use super::{CONFIRMING_ROUNDS, Localizer, Pairing};
@@ -32,6 +33,21 @@ pub(super) fn round(test: &Localizer, round: usize, random: &mut fastrand::Rng) 
         matching.probe_slow_class(&mut probed, random);
     }
     pairings
+}
+
+/// The slow pairs that would be blamed although their turn came too late for every confirming round.
+pub(super) fn late_pairs(test: &Localizer) -> Vec<Pairing> {
+    let reference = Reference::of(test);
+    let (rails, mut busy) = (test.evidence(&reference), BTreeSet::new());
+    let late = causes::find(&rails).0.into_iter().filter(|cause| {
+        let tries = cause.samples.iter().filter(|(_, sample)| sample.is_confirmation).count();
+        matches!((&cause.part, cause.symptom), (Part::Pair(_), Symptom::Slow))
+            && (1..CONFIRMING_ROUNDS).contains(&tries)
+    });
+    late.map(|cause| cause.samples[0])
+        .filter(|(rail, sample)| sample.ends.iter().all(|&end| busy.insert((*rail, end))))
+        .map(|(rail, sample)| Pairing { rail, ends: sample.ends, avoids_gpu: false })
+        .collect()
 }
 
 /// The partner of a suspect's best result in the roles that are in doubt.

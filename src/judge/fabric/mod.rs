@@ -125,7 +125,10 @@ impl Localizer {
                 });
                 pairs.filter(|pairing| self.is_present(pairing.rail, pairing.ends)).collect()
             }
-            Some(CONFIRMING_ROUNDS..) => return None,
+            Some(CONFIRMING_ROUNDS) => {
+                Some(confirm::late_pairs(self)).filter(|all| !all.is_empty())?
+            }
+            Some(round) if round > CONFIRMING_ROUNDS => return None,
             Some(round) => {
                 let mut random = self.random.fork();
                 Some(confirm::round(self, round, &mut random)).filter(|all| !all.is_empty())?

@@ -358,5 +358,6 @@ fn every_planted_fault_of_a_cluster_is_named_and_no_other_part() {
         }
         is_wrong
     };
-    assert_eq!((0..cases).filter(is_wrong).count(), 0);
+    // In this case, a sound pair dips in three rounds.
+    assert_eq!((0..cases).chain([9952]).filter(is_wrong).count(), 0);
 }

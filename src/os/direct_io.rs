@@ -2,9 +2,10 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
-use std::path::{Path, PathBuf};
+use std::path::Path;
+
+use super::file::proc_path;
 
 fn open(path: &Path, writes: bool, flags: i32) -> io::Result<File> {
     let opened =
@@ -21,10 +22,6 @@ pub(crate) fn create_in(folder: &Path) -> io::Result<File> {
     let unnamed = tempfile::tempfile_in(folder)?;
     // cuFile refuses a descriptor that carries the flags of such a file.
     open(&proc_path(&unnamed), true, 0)
-}
-
-fn proc_path(file: &File) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 /// Runs `work` while the path that `/proc` shows for a file leads to it, even if it has no name.

@@ -27,6 +27,11 @@ use crate::system::System;
 /// A direct copy is named if it is under this share of a staged one, which allows for noise.
 const LEAST_SHARE_OF_STAGED: f64 = 0.95;
 
+/// Whether the test of such a path repeats what it doubts, and so needs no further attempt.
+fn confirms_itself(kind: PathKind) -> bool {
+    matches!(kind, PathKind::MemoryTest | PathKind::Collective)
+}
+
 /// A planned path with its measurement, if it has had one.
 #[derive(Clone)]
 pub(crate) struct Outcome {
@@ -57,9 +62,8 @@ impl Outcome {
 
     /// Whether it should be measured again before it counts.
     pub(crate) fn is_doubtful(&self) -> bool {
-        // These have confirmed their verdicts by themselves.
         matches!(self.path.verdict, PathVerdict::Slow | PathVerdict::Marginal)
-            && !matches!(self.path.kind, PathKind::MemoryTest | PathKind::Collective)
+            && !confirms_itself(self.path.kind)
     }
 
     /// The best attempt counts, but damage or an error is never measured away.

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use super::Outcome;
+use super::{Outcome, confirms_itself};
 use crate::judge::outliers::{Behind, ReferenceSpeeds};
-use crate::report::{CheckedPath, PathKind, PathVerdict};
+use crate::report::{CheckedPath, PathVerdict};
 
 pub(super) fn within_node(outcomes: &mut [Outcome]) {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
@@ -38,7 +38,7 @@ pub(crate) fn is_sole_reference(path: &CheckedPath, outcomes: &[Outcome]) -> boo
     };
     (path.attempts, path.verdict, path.floor_gb_per_s) == (1, PathVerdict::Pass, None)
         && !path.siblings.is_empty()
-        && !matches!(path.kind, PathKind::MemoryTest | PathKind::Collective)
+        && !confirms_itself(path.kind)
         && outcomes.iter().filter(is_alike).count() == 2
 }
 

@@ -15,6 +15,7 @@ pub(crate) mod pipe;
 pub(crate) mod presets;
 pub(crate) mod queues;
 mod rank_plan;
+pub(crate) mod spec;
 mod storage_options;
 mod transfer;
 mod tuning;

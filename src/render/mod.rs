@@ -15,7 +15,6 @@ mod pipe;
 mod plot;
 mod preset;
 mod prometheus;
-mod spec;
 mod sweep;
 mod topo;
 mod transfers;

@@ -1,7 +1,8 @@
 //! The table with a row for each transfer.
 
 use super::grid::Grid;
-use super::{spec, sweep, words};
+use super::{sweep, words};
+use crate::plan::spec;
 use crate::report::{Report, Status, Test, Transfer};
 use crate::units::{format_seconds, format_size};
 

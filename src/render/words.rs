@@ -4,8 +4,7 @@ pub(super) mod ranks;
 
 use itertools::Itertools;
 
-use super::spec;
-use crate::plan::ExecutorKind;
+use crate::plan::{ExecutorKind, spec};
 use crate::report::{Fault, FaultKind, Note, Report, Status, Test, Transfer};
 use crate::units::{approximate_size, format_size};
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::plan::spec::Spec;
 use crate::report::{Change, ChangeKind, ComparedReport, Culprit, Status, Trend};
 use crate::text::some_of;
 
@@ -61,12 +62,38 @@ fn describe(change: &Change) -> String {
 fn devices(change: &Change) -> BTreeSet<String> {
     let name = change.spec.as_ref().unwrap_or(&change.name);
     let words = || name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    let numbered = |letters: &str, letter: char| -> BTreeSet<_> {
-        let number = |word: &str| word.strip_prefix(|c| letters.contains(c))?.parse::<u32>().ok();
+    let numbered = |letter: char| -> BTreeSet<_> {
+        let number = |word: &str| word.strip_prefix(letter)?.parse::<u32>().ok();
         words().filter_map(number).map(|number| format!("{letter}{number}")).collect()
+    };
+    let gpus = match change.spec.as_deref().and_then(Spec::read) {
+        // Another rank may number the GPUs differently.
+        Some(spec) => {
+            spec.gpus().map(|(rank, gpu)| (rank == 0).then(|| format!("G{gpu}"))).collect()
+        }
+        None => Some(numbered('G')),
     };
     let is_nic = |word: &&str| word.contains('_') && word.ends_with(|c: char| c.is_ascii_digit());
     let named_nics = words().filter(is_nic).map(String::from).collect();
-    let kinds = [numbered("GD", 'G'), named_nics, numbered("I", 'I'), numbered("C", 'C')];
+    let kinds = [gpus.unwrap_or_default(), named_nics, numbered('I'), numbered('C')];
     kinds.into_iter().find(|devices| !devices.is_empty()).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_transfer_names_its_gpus_by_any_memory_and_executor() {
+        for (spec, named) in [
+            ("C0->D1->G1", "G1"),
+            ("F2->T2:4->U2", "G2"),
+            ("G0G1->G1->N", "G0 G1"),
+            ("S0->F3:8->C1", "C1"),
+            ("R0G0->R0D0->R1G0", ""),
+        ] {
+            let change = Change { spec: Some(spec.into()), ..Change::default() };
+            assert_eq!(Vec::from_iter(devices(&change)).join(" "), named, "{spec}");
+        }
+    }
 }

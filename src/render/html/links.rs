@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::parts::{own_status, share_of_limit};
+use crate::plan::spec::{Spec, Word};
 use crate::plan::{ExecutorKind, Location, MemoryKind};
-use crate::render::spec::{Spec, Word};
 use crate::report::{Command, Report, Status, Transfer};
 use crate::system::System;
 

@@ -1,12 +1,12 @@
 //! A transfer as a report spells it. The transfer language's own parser would need the devices of
 //! every rank, which a report does not hold.
 
-use crate::plan::{ExecutorKind, MemoryKind};
+use super::{ExecutorKind, MemoryKind};
 
 /// A rank, a letter and an index, such as `R1G0`.
-pub(super) type Word = (u32, Option<(char, u32)>);
+pub(crate) type Word = (u32, Option<(char, u32)>);
 
-pub(super) struct Spec {
+pub(crate) struct Spec {
     pub sources: Vec<Word>,
     /// `None` for a transport of `pipe`.
     pub mover: Option<Word>,
@@ -15,21 +15,34 @@ pub(super) struct Spec {
 
 impl Spec {
     /// Reads `C0->D0->G0`, or `pipe`'s `R0<-tcp->R1`.
-    pub(super) fn read(spec: &str) -> Option<Self> {
+    pub(crate) fn read(spec: &str) -> Option<Self> {
         let (sources, rest) = spec.split_once(['-', '<'])?;
         let (mover, destinations) = rest.rsplit_once("->")?;
         let mover =
             mover.strip_prefix('>').and_then(|mover| words(mover.split([':', '.']).next()?)?.pop());
         Some(Self { sources: words(sources)?, mover, destinations: words(destinations)? })
     }
+
+    /// The rank and the index of each GPU that moves it, or that one of its memories belongs to.
+    pub(crate) fn gpus(&self) -> impl Iterator<Item = (u32, u32)> {
+        let gpu = |&(rank, device): &Word, is_of_gpu: fn(char) -> Option<bool>| {
+            device.and_then(|(letter, index)| is_of_gpu(letter)?.then_some((rank, index)))
+        };
+        let memories = self.sources.iter().chain(&self.destinations).filter_map(move |word| {
+            gpu(word, |letter| MemoryKind::from_letter(letter).map(MemoryKind::is_indexed_by_gpu))
+        });
+        memories.chain(self.mover.and_then(|word| {
+            gpu(&word, |letter| ExecutorKind::from_letter(letter).map(ExecutorKind::is_gpu))
+        }))
+    }
 }
 
-pub(super) fn executor(spec: &str) -> Option<ExecutorKind> {
+pub(crate) fn executor(spec: &str) -> Option<ExecutorKind> {
     ExecutorKind::from_letter(Spec::read(spec)?.mover?.1?.0)
 }
 
 /// Whether a transfer touches one device alone, so that its traffic is the load on that memory.
-pub(super) fn is_within_a_memory(spec: &str) -> bool {
+pub(crate) fn is_within_a_memory(spec: &str) -> bool {
     let Some((Spec { sources, mover: Some((rank, Some((_, index)))), destinations }, kind)) =
         Spec::read(spec).zip(executor(spec))
     else {

@@ -8,6 +8,7 @@ use crate::node::{self, Node};
 pub fn all() -> Vec<Trial> {
     trials![node::can_be_made();
         a_healthy_node_burns_in_and_its_page_draws_the_devices,
+        no_round_is_timed_while_the_driver_clears_the_tested_memory,
         rows_that_are_remapped_during_a_memory_test_are_a_finding,
     ]
 }
@@ -32,6 +33,18 @@ fn a_healthy_node_burns_in_and_its_page_draws_the_devices() {
     );
     let page = std::fs::read_to_string(page).unwrap();
     assert!(page.contains("Temperature, °C") && page.contains("Memory tests"));
+}
+
+fn no_round_is_timed_while_the_driver_clears_the_tested_memory() {
+    let large = json!({ "memory_bytes": 80u64 << 30, "share_while_clearing": 0.86 });
+    let flags = "--duration 3s --only gpu-memory,memory-test";
+    let report = Node::with_gpus(1).gpus(large).checked(flags, 0).0;
+    assert!(report["check"]["rounds"].as_u64() > Some(1));
+    let paths = report["check"]["paths"].as_array().unwrap();
+    let rounds = &paths.iter().find(|path| path["name"] == "G0 memory").unwrap()["over_rounds"];
+    let [lowest, highest] =
+        ["lowest_gb_per_s", "highest_gb_per_s"].map(|key| rounds[key].as_f64().unwrap());
+    assert!(lowest > 0.99 * highest, "{rounds}");
 }
 
 fn rows_that_are_remapped_during_a_memory_test_are_a_finding() {

@@ -4,7 +4,7 @@
 use crate::judge::check::{Outcome, against_each_other, siblings};
 use crate::plan::check::{Path, batches};
 use crate::plan::{self, Transfer, amd_shapes};
-use crate::report::{Note, PathKind, Status, Test};
+use crate::report::{CheckedPath, Note, PathKind, PathVerdict, Status, Test};
 use crate::system::System;
 use crate::{interrupt, judge};
 
@@ -60,8 +60,15 @@ pub(super) fn judge_paths(
             return judged;
         }
         attempt += 1;
-        meter.pause();
+        if batches.iter().flatten().any(|&index| may_decide_status(&judged[index].path)) {
+            meter.pause();
+        }
     }
+}
+
+/// A marginal path passes, so waiting for a dip in it to end matters only if others are held against it.
+fn may_decide_status(path: &CheckedPath) -> bool {
+    path.verdict != PathVerdict::Marginal || path.share_of_siblings.is_some()
 }
 
 /// One attempt at each of these paths, with how many ran at once in it. A batch that cannot finish

@@ -51,7 +51,7 @@ impl NodeCheck {
             sweeps.get_or_insert_with(|| self.sweep_beside_load(std::mem::take(&mut targets)));
         }
         let Some((indexes, sweeps)) = sweeps else { return };
-        for (index, test) in indexes.into_iter().zip(sweeps.finish()) {
+        for (index, test) in indexes.into_iter().zip(self.finish_memory_tests(sweeps)) {
             match test.status {
                 Status::Corrupt | Status::Error => self.enter(round, index, test, context),
                 _ => self.state.edit(|state| state.count(&test)),

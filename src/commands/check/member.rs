@@ -19,6 +19,8 @@ use crate::session::Context;
 impl Node for NodeCheck {
     fn check(&mut self, context: &mut Context) {
         self.run(context);
+        // The fabric, or another rank on this host, is measured next.
+        self.wait_for_idle_gpus();
     }
 
     fn report(&self) -> Report {
@@ -64,9 +66,8 @@ impl Node for NodeCheck {
                     self.all_reduce_within(&mut outcomes, index, context, 1.0);
                     continue;
                 }
-                let (hardware, idle_from) =
-                    (self.session.hardware.clone(), std::time::Instant::now());
-                let mut meter = NodeMeter { node: self, context, overall: &|_| 1.0, idle_from };
+                let hardware = self.session.hardware.clone();
+                let mut meter = NodeMeter { node: self, context, overall: &|_| 1.0 };
                 for (result, _) in attempt_at(&[&planned], &hardware.system, &mut meter, [1.0; 2]) {
                     context.test_finished(&result);
                     outcomes[index].add_attempt(result);

@@ -374,3 +374,15 @@ fn eight_gpus_take_one_batch_for_their_memories_and_fourteen_for_their_pairs() {
     let kinds = [PathKind::GpuMemory, PathKind::GpuToGpu, PathKind::HostToGpu, PathKind::GpuNic];
     assert_eq!(kinds.map(batches), [1.0, 14.0, 8.0, 8.0]);
 }
+
+#[test]
+fn a_marginal_path_is_waited_for_only_if_it_has_siblings() {
+    for (gpus, pauses) in [(1, 0), (2, 2)] {
+        let faults = (0..gpus).map(|gpu| (Part::HostLink(gpu, true), Fault::Slow(0.8))).collect();
+        let mut node = Node { gpus, nics: 0, sockets: 1, faults, attempt: 2, ..Node::new(0) };
+        let paths = node.check().check.unwrap().paths;
+        let path = paths.iter().find(|path| path.kind == PathKind::GpuToHost).unwrap();
+        assert_eq!((path.verdict, path.attempts), (report::PathVerdict::Marginal, 3));
+        assert_eq!(node.attempt - 2, pauses);
+    }
+}

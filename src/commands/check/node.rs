@@ -40,6 +40,8 @@ pub(super) struct NodeCheck {
     /// The host before `--gpus` and `--nics` chose among its devices.
     pub whole: System,
     unmeasured: Vec<Outcome>,
+    /// When the GPUs have cleared the memory that their test freed.
+    idle_from: Instant,
 }
 
 impl NodeCheck {
@@ -106,7 +108,8 @@ impl NodeCheck {
 
         let unmeasured: Vec<_> = paths.into_iter().map(Outcome::unmeasured).collect();
         let state = Journal::new(State::new(blank, criteria.clone(), unmeasured.clone()));
-        Ok(Self { session, criteria, state, start: Instant::now(), whole, unmeasured })
+        let start = Instant::now();
+        Ok(Self { session, criteria, state, start, whole, unmeasured, idle_from: start })
     }
 
     /// The report of a dry run.
@@ -271,24 +274,30 @@ impl NodeCheck {
         indexes.into_iter().zip(targets(&system, &memories, None, true)).collect()
     }
 
-    /// Returns when the GPUs will be idle again.
-    fn test_memories(
-        &mut self,
-        round: &mut [Outcome],
-        context: &mut Context,
-        done: f64,
-    ) -> Instant {
+    fn test_memories(&mut self, round: &mut [Outcome], context: &mut Context, done: f64) {
         let (indexes, targets): (Vec<_>, Vec<_>) = self.memory_targets(round).into_iter().unzip();
         let settings = self.memtest_settings(Duration::ZERO);
         let tests = MemoryTests::start(&self.session.hardware, &targets, settings);
         while !tests.wait(memtest::POLL_INTERVAL) && interrupt::check().is_ok() {
             context.progress("memory test", done);
         }
-        for (index, test) in indexes.into_iter().zip(tests.finish()) {
+        for (index, test) in indexes.into_iter().zip(self.finish_memory_tests(tests)) {
             self.enter(round, index, test, context);
         }
-        let freed = targets.iter().map(|target| target.bytes).max().unwrap_or(0);
-        Instant::now() + Duration::from_secs_f64(freed as f64 / CLEARED_BYTES_PER_SECOND)
+    }
+
+    pub(super) fn finish_memory_tests(&mut self, tests: MemoryTests) -> Vec<Test> {
+        let results = tests.finish();
+        let freed =
+            results.iter().flat_map(|test| &test.coverage).map(|one| one.tested_bytes).max();
+        let clearing = freed.unwrap_or(0) as f64 / CLEARED_BYTES_PER_SECOND;
+        self.idle_from = Instant::now() + Duration::from_secs_f64(clearing);
+        results
+    }
+
+    /// Nothing may be timed on a GPU before this returns.
+    pub(super) fn wait_for_idle_gpus(&self) {
+        std::thread::sleep(self.idle_from.saturating_duration_since(Instant::now()));
     }
 
     /// Whether a storage path may write enough for all attempts in both directions, here and when
@@ -305,7 +314,6 @@ impl NodeCheck {
     /// `overall` turns the fraction of this round that is done into that of the command.
     fn round(&mut self, context: &mut Context, overall: &dyn Fn(f64) -> f64) -> Vec<Outcome> {
         let mut outcomes = self.unmeasured.clone();
-        let idle_from = self.test_memories(&mut outcomes, context, overall(0.0));
         let is_apart = |kind| {
             matches!(kind, PathKind::MemoryTest | PathKind::AllAtOnce | PathKind::Collective)
         };
@@ -320,12 +328,16 @@ impl NodeCheck {
             may_write
         });
         let hardware = self.session.hardware.clone();
-        let mut meter = NodeMeter { node: self, context, overall, idle_from };
+        let mut meter = NodeMeter { node: self, context, overall };
         let mut judged = attempts::judge_paths(outcomes, &due, &hardware.system, &mut meter);
+        // It comes after the paths, which would otherwise have to wait until its memory is cleared.
+        if interrupt::check().is_ok() {
+            self.test_memories(&mut judged, context, overall(1.0));
+        }
         let is_due =
             |one: &Outcome| one.path.kind == PathKind::Collective && one.planned.test.is_some();
         if let Some(index) = judged.iter().position(is_due).filter(|_| interrupt::check().is_ok()) {
-            std::thread::sleep(idle_from.saturating_duration_since(Instant::now()));
+            self.wait_for_idle_gpus();
             self.all_reduce_within(&mut judged, index, context, overall(1.0));
         }
         judged
@@ -337,8 +349,6 @@ pub(super) struct NodeMeter<'a, 'b> {
     pub context: &'a mut Context<'b>,
     /// Turns the fraction of an attempt that is done into that of the command.
     pub overall: &'a dyn Fn(f64) -> f64,
-    /// When the GPUs have cleared the memory that their test freed.
-    pub idle_from: Instant,
 }
 
 impl Meter for NodeMeter<'_, '_> {
@@ -348,7 +358,7 @@ impl Meter for NodeMeter<'_, '_> {
         };
         step(0.0);
         if kind.uses_gpu() {
-            std::thread::sleep(self.idle_from.saturating_duration_since(Instant::now()));
+            self.node.wait_for_idle_gpus();
         }
         let result = self.node.session.measure(&RankTest::of(test, 0, 1), &mut step).own;
         self.node.state.edit(|state| state.count(&result));

@@ -42,6 +42,8 @@ pub struct Config {
     pub peer_gb_per_s: f64,
     /// Each GPU's memory, for reads and writes together.
     pub memory_gb_per_s: f64,
+    /// The share of that rate that is left while the driver clears freed memory. An H100 keeps 0.86.
+    pub share_while_clearing: f64,
     /// The most payload that one block of a kernel moves.
     pub block_gb_per_s: Option<f64>,
     /// The most payload that a kernel moves without non-temporal accesses.
@@ -243,6 +245,7 @@ impl Default for Config {
             host_gb_per_s: 25.0,
             peer_gb_per_s: 50.0,
             memory_gb_per_s: 2000.0,
+            share_while_clearing: 1.0,
             block_gb_per_s: None,
             temporal_gb_per_s: None,
             engine_gb_per_s: None,

@@ -1,12 +1,15 @@
 //! The address space: what lies where, and who may touch it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use crate::config::Place;
 use crate::failure::{Code, Result, require};
 
 /// Lies unmapped behind each allocation, and counts as part of it when an address is looked up.
 const MARGIN: u64 = 64 << 10;
+/// As measured on an H100.
+const CLEARED_BYTES_PER_SECOND: f64 = 500e9;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Origin {
@@ -71,6 +74,8 @@ pub struct Memory {
     /// An allocation's addresses are never used again, so that any later use of them is seen.
     regions: BTreeMap<u64, Region>,
     used: BTreeMap<usize, u64>,
+    /// When, in real time, the driver has cleared what was freed on each GPU.
+    cleared_at: BTreeMap<usize, Instant>,
     /// Which GPU has enabled access to which.
     pub peers: BTreeSet<(usize, usize)>,
     /// Which GPU has been given access to which shared mapping.
@@ -185,8 +190,17 @@ impl Memory {
         region.freed = true;
         if let Origin::Device(gpu) = origin {
             *self.used.entry(gpu).or_default() -= region.bytes;
+            let cleared_at = self.cleared_at.entry(gpu).or_insert_with(Instant::now);
+            *cleared_at = Instant::now().max(*cleared_at)
+                + Duration::from_secs_f64(region.bytes as f64 / CLEARED_BYTES_PER_SECOND);
         }
         map(region.backing, region.bytes, false).map(drop)
+    }
+
+    /// The GPUs on which the driver is still clearing freed memory.
+    pub fn being_cleared(&self) -> Vec<Place> {
+        let busy = self.cleared_at.iter().filter(|(_, at)| **at > Instant::now());
+        busy.map(|(&gpu, _)| Place::Gpu(gpu)).collect()
     }
 
     fn region_at(&self, address: u64) -> Option<(u64, &Region)> {

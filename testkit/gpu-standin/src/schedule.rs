@@ -114,12 +114,16 @@ impl Schedule {
         for &path in flows().flat_map(|flow| &flow.loads) {
             *users.entry(path).or_default() += 1.0;
         }
+        let being_cleared = memory.being_cleared();
         let share = |&path: &Path| {
             let of_uplink = |uplink: &Uplink| {
                 let sharing = users.iter().filter(|(other, _)| uplink.is_shared_by(path, **other));
                 uplink.gb_per_s * 1e9 / sharing.map(|(_, count)| count).sum::<f64>()
             };
-            let own = model.config.bytes_per_second(path) / users[&path];
+            let mut own = model.config.bytes_per_second(path) / users[&path];
+            if path.0 == path.1 && being_cleared.contains(&path.0) {
+                own *= model.config.share_while_clearing;
+            }
             let crossed = model.config.uplinks.iter().filter(|up| up.is_shared_by(path, path));
             crossed.map(of_uplink).fold(own, f64::min)
         };

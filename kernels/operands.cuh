@@ -2,11 +2,13 @@
 #pragma once
 #include "integrity.cuh"
 
-// `count` elements for each row of the grid. `rank` is a rank, BY_ROW or REDUCED.
+// `count` elements for each row of the grid. `rank` is a rank, BY_ROW or REDUCED. A float is
+// multiplied by the scale of its width, which divides a reduced average.
 struct Operands {
   u64 address, count, first, poison;
-  f64 reciprocal;
-  u32 key[2], rank, ranks, rule, encoding, window, masks[2], tolerance;
+  f64 double_scale;
+  f32 single_scale;
+  u32 key[2], rank, ranks, rule, encoding, window, masks[2], terms[3], tolerance;
 };
 
 constexpr u32 OPERANDS_BY_ROW = 0xFFFFFFFE, OPERANDS_REDUCED = 0xFFFFFFFF;
@@ -16,71 +18,102 @@ enum Encoding { INTEGER, F16, BF16, F32, F64 };
 template <int BYTES> struct Element { using Bits = u32; };
 template <> struct Element<8> { using Bits = u64; };
 
-// The number that a rank contributes, or their reduction.
-template <class Bits> DEVICE Bits number(const Operands& of, u32 rule, u32 rank, u32 state) {
+// The two random numbers of an element. The elements of one word have those of the first, rotated.
+struct Random { u32 a, b; };
+
+DEVICE Random random_of(const Operands& of, u32 state, u32 rotation) {
   u32 a = (state ^ state >> 16) * 0x7FEB352D;
   a ^= a >> 15;
   u32 b = (a ^ of.key[1]) * 0x846CA68B;
-  b ^= b >> 16;
-  bool is_reduced = rank == OPERANDS_REDUCED;
+  return {__builtin_rotateright32(a, rotation), __builtin_rotateright32(b ^ b >> 16, rotation)};
+}
+
+// How often an element of a wrapping sum holds each of the two.
+struct Multiples { u32 bases, steps; };
+
+DEVICE Multiples multiples_of(const Operands& of, u32 rank) {
+  return rank == OPERANDS_REDUCED ? Multiples{of.terms[0], of.terms[1]} : Multiples{1, rank};
+}
+
+// Four bytes of a wrapping sum. Every other byte is done at once, since a product takes 16 bits.
+DEVICE u32 wrapping_bytes(Random random, Multiples times) {
+  u32 bases = times.bases & 255, steps = times.steps & 255;
+  auto alternate = [&](u32 ones) {
+    u32 with_odd_step = (random.a & 255 * ones) * bases + ones * steps & 255 * ones;
+    return with_odd_step + (random.b & 254 * ones) * steps & 255 * ones;
+  };
+  return alternate(0x00010001) | alternate(0x01000100);
+}
+
+// The number that a rank contributes, or their reduction.
+template <class Bits> DEVICE Bits number(const Operands& of, u32 rule, u32 rank, Random random) {
+  auto [a, b] = random;
   if (rule == WRAPPING_SUM) {
-    Bits base = u64(b) << 32 | a, step = u64(a) << 32 | b | 1;
-    return is_reduced ? base * of.ranks + step * (of.ranks * (of.ranks - 1) / 2) : base + step * rank;
+    auto [bases, steps] = multiples_of(of, rank);
+    return Bits(u64(b) << 32 | a) * bases + Bits(u64(a) << 32 | b | 1) * steps;
   }
+  u32 low = a & of.masks[0], step = b & of.masks[1];
+  if (rank == OPERANDS_REDUCED) return low * of.terms[0] + step * of.terms[1] + of.terms[2];
   u32 chosen = u64(b) * of.ranks >> 32;
   u32 place = rank >= chosen ? rank - chosen : rank + of.ranks - chosen;
-  u32 low = a & of.masks[0];
-  if (rule <= AVERAGE) {
-    u32 step = b & of.masks[1];
-    if (is_reduced) return (low + 1) * of.window + step * (of.window * (of.window - 1) / 2);
-    return place < of.window ? low + 1 + step * place : 0;
-  }
-  if (rule == PRODUCT) {
-    if (is_reduced) return (low + 1) * (of.ranks > 1 ? 2 : 1);
-    return place == 0 ? low + 1 : place == 1 ? 2 : 1;
-  }
-  bool is_extreme = is_reduced || place == 0;
-  return (is_extreme ? low : a + b * place & of.masks[0]) + (is_extreme == (rule == MAX) ? of.masks[0] + 1 : 0);
+  if (rule <= AVERAGE) return place < of.window ? low + 1 + step * place : 0;
+  if (rule == PRODUCT) return place == 0 ? low + 1 : place == 1 ? 2 : 1;
+  return (a + b * place & of.masks[0]) + ((place == 0) == (rule == MAX) ? of.masks[0] + 1 : 0);
 }
 
-template <int BYTES> DEVICE auto element(const Operands& of, u32 rule, u32 encoding, u32 rank, u32 state) {
+template <int BYTES> DEVICE auto element(const Operands& of, u32 rule, u32 encoding, u32 rank, Random random) {
   using Bits = typename Element<BYTES>::Bits;
-  Bits value = number<Bits>(of, rule, rank, state);
-  bool is_divided = rule == AVERAGE && rank == OPERANDS_REDUCED;
-  if (BYTES == 1 || encoding == INTEGER) return Bits(is_divided ? u32(value) / of.ranks : value);
-  if constexpr (BYTES == 8) {
-    return __builtin_bit_cast(u64, is_divided ? u32(value) * of.reciprocal : u32(value));
+  Bits value = number<Bits>(of, rule, rank, random);
+  if (BYTES == 1 || encoding == INTEGER) {
+    return Bits(rule == AVERAGE && rank == OPERANDS_REDUCED ? u32(value) / of.ranks : value);
+  } else if constexpr (BYTES == 8) {
+    return __builtin_bit_cast(u64, u32(value) * of.double_scale);
   } else {
-    u32 bits = __builtin_bit_cast(u32, is_divided ? value * float(of.reciprocal) : float(value));
-    return BYTES == 4 ? bits : encoding == BF16 ? bits >> 16 : bits ? (bits >> 13) - (112 << 10) : 0;
+    f32 single = value * of.single_scale;
+    // The factor is the difference between the biases of the two exponents.
+    if (BYTES == 2 && encoding == F16) return __builtin_bit_cast(u32, single * 0x1p-112f) >> 13;
+    return __builtin_bit_cast(u32, single) >> (32 - 8 * BYTES);
   }
 }
 
-// The unit of a row that starts with element number `index`.
+// The unit of a row that starts with element number `index`. Rows start at a unit of their source.
 template <int BYTES> DEVICE Unit unit_of(const Operands& of, u32 rule, u32 encoding, u32 rank, u64 index) {
-  u32 state = u32(of.first + index) * 0x9E3779B1 + u32((of.first + index) >> 32) * 0x165667B1 + of.key[0];
+  constexpr int PER_DRAW = BYTES < 4 ? 4 / BYTES : 1;
+  u64 draw = (of.first + index) / PER_DRAW;
+  u32 state = u32(draw) * 0x9E3779B1 + u32(draw >> 32) * 0x165667B1 + of.key[0];
   Unit unit = 0;
   UNROLLED for (int lane = 0; lane < 16 / BYTES; lane++) {
-    auto bits = element<BYTES>(of, rule, encoding, rank, state + lane * 0x9E3779B1);
+    u32 shift = lane * BYTES % 4 * 8;
+    Random random = random_of(of, state + lane / PER_DRAW * 0x9E3779B1, shift);
+    if (BYTES == 1 && rule == WRAPPING_SUM) {
+      if (shift == 0) unit[lane / 4] = wrapping_bytes(random, multiples_of(of, rank));
+      continue;
+    }
+    auto bits = element<BYTES>(of, rule, encoding, rank, random);
     if constexpr (BYTES == 8) {
       unit[2 * lane] = bits;
       unit[2 * lane + 1] = bits >> 32;
     } else {
-      unit[lane * BYTES / 4] |= (bits & ~0u >> (32 - 8 * BYTES)) << lane * BYTES % 4 * 8;
+      unit[lane * BYTES / 4] |= (bits & ~0u >> (32 - 8 * BYTES)) << shift;
     }
   }
   return unit;
 }
 
-// The usual sums get code without a branch, so that checking keeps up with the memory.
+// Results, and the inputs of sums, get code without a branch, so that it keeps up with the memory.
 template <int BYTES> DEVICE Unit unit_of(const Operands& of, u64 index) {
   u32 rank = of.rank == OPERANDS_BY_ROW ? block_row() : of.rank;
   if (of.rule == WRAPPING_SUM) return unit_of<BYTES>(of, WRAPPING_SUM, INTEGER, rank, index);
-  if (BYTES > 1 && of.rule == EXACT_SUM && rank == OPERANDS_REDUCED) {
-    if (BYTES == 2 && of.encoding == BF16) return unit_of<BYTES>(of, EXACT_SUM, BF16, OPERANDS_REDUCED, index);
-    return unit_of<BYTES>(of, EXACT_SUM, BYTES == 2 ? F16 : BYTES == 4 ? F32 : F64, OPERANDS_REDUCED, index);
+  bool is_reduced = rank == OPERANDS_REDUCED;
+  if (is_reduced ? of.rule == AVERAGE && of.encoding == INTEGER : of.rule > AVERAGE) {
+    return unit_of<BYTES>(of, of.rule, of.encoding, rank, index);
   }
-  return unit_of<BYTES>(of, of.rule, of.encoding, rank, index);
+  auto in = [&](u32 encoding) __attribute__((always_inline)) {
+    if (is_reduced) return unit_of<BYTES>(of, EXACT_SUM, encoding, OPERANDS_REDUCED, index);
+    return unit_of<BYTES>(of, EXACT_SUM, encoding, rank, index);
+  };
+  if constexpr (BYTES == 2) return of.encoding == F16 ? in(F16) : in(BF16);
+  else return BYTES == 1 || of.encoding == INTEGER ? in(INTEGER) : in(BYTES == 4 ? F32 : F64);
 }
 
 #define EACH_UNIT_OF_ROW(index, address, of)                                                   \

@@ -4,6 +4,7 @@
 using u8 = unsigned char;
 using u32 = unsigned int;
 using u64 = unsigned long long;
+using f32 = float;
 using f64 = double;
 
 #define DEVICE static inline __attribute__((device, always_inline))

@@ -100,6 +100,8 @@ pub(crate) struct Operands {
     pub window: u32,
     /// Those of the two random numbers of an element.
     pub masks: [u32; 2],
+    /// A reduction is a multiple of each of the two numbers, plus a constant.
+    pub terms: [u32; 3],
 }
 
 /// Whose elements a buffer holds.
@@ -155,7 +157,16 @@ impl Operands {
             _ => [bits - 1 - spread, bits - 2 * spread],
         };
         let masks = masks.map(|bits| (1 << bits) - 1);
-        Self { key: [0; 2], element_bytes: element.bytes(), ranks, rule, encoding, window, masks }
+        let sum_of = |ranks: u32, constant| [ranks, ranks * (ranks - 1) / 2, constant];
+        let terms = match rule {
+            Rule::WrappingSum => sum_of(ranks, 0),
+            Rule::ExactSum | Rule::Average => sum_of(window, window),
+            Rule::Product => [ranks.min(2), 0, ranks.min(2)],
+            Rule::Min => [1, 0, 0],
+            Rule::Max => [1, 0, masks[0] + 1],
+        };
+        let element_bytes = element.bytes();
+        Self { key: [0; 2], element_bytes, ranks, rule, encoding, window, masks, terms }
     }
 
     /// `call` counts through a whole run, so that no data is sent twice.
@@ -178,36 +189,43 @@ impl Operands {
         (rank, rows.first + at % rows.count)
     }
 
+    /// The two random numbers of an element. The elements of one word have those of the first,
+    /// rotated, since a hash for each byte is slower than a GPU's memory.
+    #[inline(always)]
+    fn random(&self, index: u64) -> [u32; 2] {
+        let place = index * self.element_bytes.min(4);
+        let (draw, rotation) = (place / 4, place as u32 % 4 * 8);
+        let lap = ((draw >> 32) as u32).wrapping_mul(0x1656_67B1).wrapping_add(self.key[0]);
+        let a = mix((draw as u32).wrapping_mul(0x9E37_79B1).wrapping_add(lap));
+        let b = (a ^ self.key[1]).wrapping_mul(0x846C_A68B);
+        [a, b ^ b >> 16].map(|number| number.rotate_right(rotation))
+    }
+
     /// The number that a rank contributes, or without a rank the reduction of all.
     #[inline(always)]
     pub(crate) fn number(&self, rank: Option<u32>, index: u64) -> u64 {
-        let lap = ((index >> 32) as u32).wrapping_mul(0x1656_67B1).wrapping_add(self.key[0]);
-        let a = mix((index as u32).wrapping_mul(0x9E37_79B1).wrapping_add(lap));
-        let b = (a ^ self.key[1]).wrapping_mul(0x846C_A68B);
-        let [a, b, ranks, window] = [a, b ^ b >> 16, self.ranks, self.window].map(u64::from);
+        let [a, b] = self.random(index);
+        let [a, b, ranks, window] = [a, b, self.ranks, self.window].map(u64::from);
         let (chosen, [mask, step_mask]) = ((b * ranks) >> 32, self.masks.map(u64::from));
         let place =
             rank.map(u64::from).map(|rank| rank + if rank < chosen { ranks } else { 0 } - chosen);
         let (low, step) = (a & mask, b & step_mask);
+        let [bases, steps, constant] = self.terms.map(u64::from);
         match (self.rule, place) {
             (Rule::WrappingSum, _) => {
-                let (bases, steps) =
-                    rank.map_or((ranks, ranks * (ranks - 1) / 2), |r| (1, r.into()));
+                let (bases, steps) = rank.map_or((bases, steps), |rank| (1, rank.into()));
                 (b << 32 | a)
                     .wrapping_mul(bases)
                     .wrapping_add((a << 32 | b | 1).wrapping_mul(steps))
             }
-            (Rule::ExactSum | Rule::Average, None) => {
-                (low + 1) * window + step * (window * (window - 1) / 2)
-            }
+            (_, None) => low * bases + step * steps + constant,
             (Rule::ExactSum | Rule::Average, Some(place)) => {
                 u64::from(place < window) * (low + 1 + step * place)
             }
-            (Rule::Product, None) => (low + 1) * ranks.min(2),
             (Rule::Product, Some(0)) => low + 1,
             (Rule::Product, Some(place)) => 1 + u64::from(place == 1),
-            (Rule::Min, None | Some(0)) => low,
-            (Rule::Max, None | Some(0)) => low + mask + 1,
+            (Rule::Min, Some(0)) => low,
+            (Rule::Max, Some(0)) => low + mask + 1,
             (Rule::Min, Some(place)) => ((a + b * place) & mask) + mask + 1,
             (Rule::Max, Some(place)) => (a + b * place) & mask,
         }
@@ -216,8 +234,7 @@ impl Operands {
     /// The bits of a number. That of an average `is_reduced` as a sum, and is divided here.
     #[inline(always)]
     pub(crate) fn encode(&self, number: u64, is_reduced: bool) -> u64 {
-        let divisor = if is_reduced && self.rule == Rule::Average { self.ranks } else { 1 };
-        let scale = if divisor == 1 { 1.0 } else { self.reciprocal() };
+        let (divisor, scale) = (self.divisor(is_reduced), self.scale(is_reduced));
         let single = || u64::from((number as u32 as f32 * scale as f32).to_bits());
         match self.encoding {
             Encoding::Integer if divisor > 1 => (number / u64::from(divisor)) & self.all_ones(),
@@ -238,8 +255,13 @@ impl Operands {
         u64::MAX >> (64 - 8 * self.element_bytes)
     }
 
-    pub(crate) fn reciprocal(&self) -> f64 {
-        1.0 / f64::from(self.ranks)
+    fn divisor(&self, is_reduced: bool) -> u32 {
+        if is_reduced && self.rule == Rule::Average { self.ranks } else { 1 }
+    }
+
+    /// What a float's number is multiplied by.
+    pub(crate) fn scale(&self, is_reduced: bool) -> f64 {
+        1.0 / f64::from(self.divisor(is_reduced))
     }
 
     /// By how many units in the last place an element may be off. Only a float average is ever rounded.

@@ -189,7 +189,8 @@ pub(super) struct Operands {
     pub count: u64,
     pub first: u64,
     pub poison: u64,
-    pub reciprocal: f64,
+    pub double_scale: f64,
+    pub single_scale: f32,
     pub key: [u32; 2],
     pub rank: u32,
     pub ranks: u32,
@@ -197,6 +198,7 @@ pub(super) struct Operands {
     pub encoding: u32,
     pub window: u32,
     pub masks: [u32; 2],
+    pub terms: [u32; 3],
     pub tolerance: u32,
 }
 

@@ -68,15 +68,18 @@ impl GpuArena {
         rows: Rows,
         is_poison: bool,
     ) -> Result<()> {
+        assert!((rows.first * of.element_bytes).is_multiple_of(UNIT_BYTES), "within a unit");
         let GpuContext { card, stream, .. } = &*self.context;
         let (units, row_count) =
             ((rows.count * of.element_bytes).div_ceil(UNIT_BYTES), of.row_count(rows));
+        let scale = of.scale(rows.source == Source::Reduced);
         let described = abi::Operands {
             address: self.address_within(offset, units * UNIT_BYTES * row_count),
             count: rows.count,
             first: rows.first,
             poison: u64::from(is_poison).wrapping_neg(),
-            reciprocal: of.reciprocal(),
+            double_scale: scale,
+            single_scale: scale as f32,
             key: of.key,
             rank: match rows.source {
                 Source::Rank(rank) => rank,
@@ -88,6 +91,7 @@ impl GpuArena {
             encoding: of.encoding as u32,
             window: of.window,
             masks: of.masks,
+            terms: of.terms,
             tolerance: of.tolerance(rows),
         };
         let resident = card.gpu.compute_units * card.gpu.threads_per_unit / INTEGRITY_THREADS;
@@ -137,5 +141,47 @@ impl Arena for GpuArena {
     fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
         // SAFETY: `address_within` keeps the range within the allocation.
         unsafe { self.context.download(self.address_within(offset, bytes.len() as u64), bytes) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use clap::ValueEnum;
+
+    use super::*;
+    use crate::backends::Hardware;
+    use crate::integrity::operands::{ElementType, Reduction};
+    use crate::system::System;
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn the_kernels_make_and_check_the_elements_that_the_host_does() {
+        let hardware = Hardware::new(System::discover(), Duration::from_secs(30));
+        let mut arena = hardware.gpu_arena(0, 1 << 20).unwrap();
+        let reductions = Reduction::value_variants().iter().copied().map(Some).chain([None]);
+        let cases = itertools::iproduct!(
+            ElementType::value_variants(),
+            reductions,
+            [1, 3, 300],
+            [Source::Rank(0), Source::EachRank, Source::Reduced],
+            // The second crosses the end of a lap of the random numbers.
+            [0, (1 << 34) - 16]
+        );
+        for (&element, reduction, ranks, source, first) in cases {
+            let operands = Operands::new(element, reduction, ranks).of_call(7, 0, ranks);
+            let rows = Rows { source, first, count: 256 };
+            let elements = operands.row_count(rows) * rows.count;
+            let mut bytes = vec![0; (elements * element.bytes()) as usize];
+            arena.fill(0, &operands, rows, false).unwrap();
+            arena.read(0, &mut bytes).unwrap();
+            let verdicts = [operands.check(&bytes, rows), arena.check(0, &operands, rows).unwrap()];
+            assert_eq!(verdicts, [None; 2], "{operands:?}, {rows:?}");
+
+            arena.fill(0, &operands, rows, true).unwrap();
+            let all = WrongElements { first: 0, last: elements - 1, count: elements };
+            assert_eq!(arena.check(0, &operands, rows).unwrap(), Some(all), "{operands:?}");
+        }
     }
 }

@@ -9,12 +9,15 @@ const WRAPPING_SUM: u32 = 0;
 const EXACT_SUM: u32 = 1;
 const F32: u32 = 3;
 
-fn element(of: &Operands, rank: u32, index: u64) -> u64 {
-    let state = (index as u32).wrapping_mul(0x9E37_79B1).wrapping_add(of.key[0]);
+fn element(of: &Operands, rank: u32, index: u64, width: u32) -> u64 {
+    let per_draw = u64::from(4 / width.min(4));
+    let state = ((index / per_draw) as u32).wrapping_mul(0x9E37_79B1).wrapping_add(of.key[0]);
     let a = (state ^ state >> 16).wrapping_mul(0x7FEB_352D);
     let a = a ^ a >> 15;
     let b = (a ^ of.key[1]).wrapping_mul(0x846C_A68B);
-    let [a, b, ranks, window] = [a, b ^ b >> 16, of.ranks, of.window].map(u64::from);
+    let [a, b] =
+        [a, b ^ b >> 16].map(|one| one.rotate_right((index % per_draw) as u32 * width * 8));
+    let [a, b, ranks, window] = [a, b, of.ranks, of.window].map(u64::from);
     let given = |rank: u64| match (of.rule, (rank + ranks - ((b * ranks) >> 32)) % ranks) {
         (WRAPPING_SUM, _) => (b << 32 | a).wrapping_add((a << 32 | b | 1).wrapping_mul(rank)),
         (_, place) if place < window => {
@@ -34,7 +37,8 @@ fn expected(launch: &Launch) -> Result<(u64, Vec<u8>, usize)> {
     require!(is_known, InvalidValue, "the stand-in has no such operands");
     let row = |row| {
         let rank = if of.rank == OPERANDS_BY_ROW { row } else { of.rank };
-        (of.first..of.first + of.count).map(move |index| element(&of, rank, index) ^ of.poison)
+        (of.first..of.first + of.count)
+            .map(move |index| element(&of, rank, index, width as u32) ^ of.poison)
     };
     let bytes = (0..launch.grid.rows)
         .flat_map(row)

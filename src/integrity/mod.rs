@@ -7,6 +7,7 @@ mod damage;
 mod diagnose;
 mod host;
 mod image;
+mod operand_buffers;
 pub(crate) mod operands;
 mod pattern;
 mod stencil;

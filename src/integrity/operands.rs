@@ -129,6 +129,7 @@ pub(crate) struct WrongElements {
     pub count: u64,
 }
 
+#[inline(always)]
 fn mix(mut word: u32) -> u32 {
     word = (word ^ word >> 16).wrapping_mul(0x7FEB_352D);
     word ^ word >> 15
@@ -193,60 +194,56 @@ impl Operands {
     /// rotated, since a hash for each byte is slower than a GPU's memory.
     #[inline(always)]
     fn random(&self, index: u64) -> [u32; 2] {
-        let place = index * self.element_bytes.min(4);
+        let place = index << self.element_bytes.trailing_zeros().min(2);
         let (draw, rotation) = (place / 4, place as u32 % 4 * 8);
         let lap = ((draw >> 32) as u32).wrapping_mul(0x1656_67B1).wrapping_add(self.key[0]);
         let a = mix((draw as u32).wrapping_mul(0x9E37_79B1).wrapping_add(lap));
         let b = (a ^ self.key[1]).wrapping_mul(0x846C_A68B);
-        [a, b ^ b >> 16].map(|number| number.rotate_right(rotation))
+        [a.rotate_right(rotation), (b ^ b >> 16).rotate_right(rotation)]
     }
 
     /// The number that a rank contributes, or without a rank the reduction of all.
     #[inline(always)]
     pub(crate) fn number(&self, rank: Option<u32>, index: u64) -> u64 {
-        let [a, b] = self.random(index);
-        let [a, b, ranks, window] = [a, b, self.ranks, self.window].map(u64::from);
-        let (chosen, [mask, step_mask]) = ((b * ranks) >> 32, self.masks.map(u64::from));
-        let place =
-            rank.map(u64::from).map(|rank| rank + if rank < chosen { ranks } else { 0 } - chosen);
-        let (low, step) = (a & mask, b & step_mask);
-        let [bases, steps, constant] = self.terms.map(u64::from);
-        match (self.rule, place) {
-            (Rule::WrappingSum, _) => {
-                let (bases, steps) = rank.map_or((bases, steps), |rank| (1, rank.into()));
-                (b << 32 | a)
-                    .wrapping_mul(bases)
-                    .wrapping_add((a << 32 | b | 1).wrapping_mul(steps))
-            }
-            (_, None) => low * bases + step * steps + constant,
-            (Rule::ExactSum | Rule::Average, Some(place)) => {
-                u64::from(place < window) * (low + 1 + step * place)
-            }
-            (Rule::Product, Some(0)) => low + 1,
-            (Rule::Product, Some(place)) => 1 + u64::from(place == 1),
-            (Rule::Min, Some(0)) => low,
-            (Rule::Max, Some(0)) => low + mask + 1,
-            (Rule::Min, Some(place)) => ((a + b * place) & mask) + mask + 1,
-            (Rule::Max, Some(place)) => (a + b * place) & mask,
+        let ([a, b], [bases, steps, constant]) = (self.random(index), self.terms);
+        if self.rule == Rule::WrappingSum {
+            let (bases, steps) = if let Some(rank) = rank { (1, rank) } else { (bases, steps) };
+            let (a, b) = (u64::from(a), u64::from(b));
+            let of_bases = (b << 32 | a).wrapping_mul(bases.into());
+            return of_bases.wrapping_add((a << 32 | b | 1).wrapping_mul(steps.into()));
         }
+        let [mask, step_mask] = self.masks;
+        let (low, step) = (a & mask, b & step_mask);
+        let Some(rank) = rank else { return (low * bases + step * steps + constant).into() };
+        let chosen = ((u64::from(b) * u64::from(self.ranks)) >> 32) as u32;
+        let place = rank + if rank < chosen { self.ranks } else { 0 } - chosen;
+        u64::from(match self.rule {
+            Rule::Product if place == 0 => low + 1,
+            Rule::Product => 1 + u32::from(place == 1),
+            Rule::Min | Rule::Max => {
+                let is_upper = (place == 0) == (self.rule == Rule::Max);
+                (a.wrapping_add(b.wrapping_mul(place)) & mask) + u32::from(is_upper) * (mask + 1)
+            }
+            _ if place < self.window => low + 1 + step * place,
+            _ => 0,
+        })
     }
 
     /// The bits of a number. That of an average `is_reduced` as a sum, and is divided here.
     #[inline(always)]
     pub(crate) fn encode(&self, number: u64, is_reduced: bool) -> u64 {
         let (divisor, scale) = (self.divisor(is_reduced), self.scale(is_reduced));
-        let single = || u64::from((number as u32 as f32 * scale as f32).to_bits());
+        let single = (number as u32 as f32 * scale as f32).to_bits();
         match self.encoding {
             Encoding::Integer if divisor > 1 => (number / u64::from(divisor)) & self.all_ones(),
             Encoding::Integer => number & self.all_ones(),
-            Encoding::F16 => (single() >> 13).saturating_sub(112 << 10),
-            Encoding::Bf16 => single() >> 16,
-            Encoding::F32 => single(),
+            Encoding::F16 => (single >> 13).saturating_sub(112 << 10).into(),
+            Encoding::Bf16 => (single >> 16).into(),
+            Encoding::F32 => single.into(),
             Encoding::F64 => (f64::from(number as u32) * scale).to_bits(),
         }
     }
 
-    #[inline(always)]
     pub(crate) fn element(&self, rank: Option<u32>, index: u64) -> u64 {
         self.encode(self.number(rank, index), rank.is_none())
     }
@@ -255,11 +252,13 @@ impl Operands {
         u64::MAX >> (64 - 8 * self.element_bytes)
     }
 
+    #[inline(always)]
     fn divisor(&self, is_reduced: bool) -> u32 {
         if is_reduced && self.rule == Rule::Average { self.ranks } else { 1 }
     }
 
     /// What a float's number is multiplied by.
+    #[inline(always)]
     pub(crate) fn scale(&self, is_reduced: bool) -> f64 {
         1.0 / f64::from(self.divisor(is_reduced))
     }
@@ -271,59 +270,8 @@ impl Operands {
             !is_rounded || rows.source != Source::Reduced || self.ranks.is_power_of_two();
         if is_exact { 0 } else { self.window + 3 }
     }
-
-    /// Gives `visit` each element's place in the buffer, and its bits.
-    #[inline(always)]
-    fn for_each(&self, rows: Rows, mut visit: impl FnMut(usize, u64)) {
-        for start in (0..self.row_count(rows)).map(|row| row * rows.count) {
-            let (rank, first) = self.origin(rows, start);
-            (0..rows.count)
-                .for_each(|at| visit((start + at) as usize, self.element(rank, first + at)));
-        }
-    }
-
-    /// The complement of the data is `poison`.
-    pub(crate) fn fill(&self, bytes: &mut [u8], rows: Rows, is_poison: bool) {
-        fn fill<const BYTES: usize>(of: &Operands, bytes: &mut [u8], rows: Rows, poison: u64) {
-            let (elements, _) = bytes.as_chunks_mut::<BYTES>();
-            of.for_each(rows, |at, bits| {
-                elements[at].copy_from_slice(&(bits ^ poison).to_le_bytes()[..BYTES])
-            });
-        }
-        let by_width = [fill::<1>, fill::<2>, fill::<4>, fill::<8>];
-        by_width[self.element_bytes.ilog2() as usize](
-            self,
-            bytes,
-            rows,
-            u64::from(is_poison).wrapping_neg(),
-        );
-    }
-
-    pub(crate) fn check(&self, bytes: &[u8], rows: Rows) -> Option<WrongElements> {
-        fn check<const BYTES: usize>(
-            of: &Operands,
-            bytes: &[u8],
-            rows: Rows,
-        ) -> Option<WrongElements> {
-            let ((elements, _), tolerance) =
-                (bytes.as_chunks::<BYTES>(), of.tolerance(rows).into());
-            let mut wrong = None;
-            of.for_each(rows, |at, bits| {
-                if bits_of(&elements[at]).abs_diff(bits) > tolerance {
-                    let known =
-                        wrong.get_or_insert(WrongElements { first: at as u64, last: 0, count: 0 });
-                    (known.last, known.count) = (at as u64, known.count + 1);
-                }
-            });
-            wrong
-        }
-        [check::<1>, check::<2>, check::<4>, check::<8>][self.element_bytes.ilog2() as usize](
-            self, bytes, rows,
-        )
-    }
 }
 
-#[inline(always)]
 pub(crate) fn bits_of(element: &[u8]) -> u64 {
     let mut bytes = [0; 8];
     bytes[..element.len()].copy_from_slice(element);

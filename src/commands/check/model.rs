@@ -386,3 +386,15 @@ fn a_marginal_path_is_waited_for_only_if_it_has_siblings() {
         assert_eq!(node.attempt - 2, pauses);
     }
 }
+
+#[test]
+fn a_lone_memory_that_cannot_feed_a_slow_link_is_named_beside_it() {
+    for (part, share, is_named) in
+        [(Part::HostMemory(0), 0.05, true), (Part::HostLink(0, true), 0.5, false)]
+    {
+        let faults = vec![(part, Fault::Slow(share))];
+        let mut node = Node { gpus: 1, nics: 0, sockets: 1, faults, attempt: 2, ..Node::new(0) };
+        let [culprit] = &node.check().culprits[..] else { panic!("{part:?}") };
+        assert_eq!(culprit.text.contains("C0 memory, which serves it"), is_named, "{culprit:?}");
+    }
+}

@@ -2,7 +2,7 @@
 
 use super::Outcome;
 use crate::judge::doctor::Diagnosis;
-use crate::plan::check::Path;
+use crate::plan::check::{Path, Subject, gpus};
 use crate::plan::memtest::is_in_use;
 use crate::report::{CheckedPath, FaultKind, PathKind, PathVerdict, Test};
 use crate::system::System;
@@ -12,6 +12,8 @@ const BUSY_HOST: f64 = 0.2;
 /// A faulty path is slow every time. One whose best iteration is this much faster than its median
 /// has competition.
 const UNSTEADY: f64 = 1.15;
+/// The rate of a smaller copy in host memory is that of the caches, or of starting its threads.
+const TELLING_BYTES: u64 = 256 << 20;
 
 const OF_PCIE: &[&str] =
     &["pcie-width", "pcie-speed", "pcie-errors", "locality", "pcie-payload", "aspm"];
@@ -82,10 +84,15 @@ impl Evidence<'_> {
 
     /// Fills in the cause, and tells a busy path from a bad one.
     pub(crate) fn explain_all(&self, outcomes: &mut [Outcome], system: &System) {
-        for outcome in outcomes {
+        for outcome in outcomes.iter_mut() {
             let mut gpus = outcome.planned.gpus().iter().map(|&gpu| &system.gpus[gpu as usize]);
             let is_gpu_shared = gpus.any(|gpu| is_in_use(system, gpu));
             self.explain(outcome, &outcome.planned.devices(system), is_gpu_shared);
+        }
+        for index in 0..outcomes.len() {
+            if let Some(memory) = limiting_memory(&outcomes[index], outcomes, system) {
+                *outcomes[index].path.cause.get_or_insert_default() += &format!("; {memory}");
+            }
         }
     }
 
@@ -127,6 +134,38 @@ impl Evidence<'_> {
         let rules = [if is_astray { OF_ROUTING } else { &[] }, OF_DAMAGE];
         [vec![format!("{which}{}", fault.text)], self.problems(&rules, devices)].concat()
     }
+}
+
+/// Whether a memory is so slow that a path through it cannot reach its limit. A loopback loads
+/// the memory twice.
+pub(crate) fn holds_back(memory: &Outcome, path: &Outcome) -> bool {
+    let loads = match path.path.kind {
+        PathKind::Nic => 2.0,
+        kind if kind.loads_host_link() => 1.0,
+        _ => return false,
+    };
+    let needed = path.path.limit.as_ref().map(|limit| limit.gb_per_s).or(path.path.gb_per_s);
+    memory.path.gb_per_s.zip(needed).is_some_and(|(traffic, needed)| traffic < loads * needed)
+}
+
+/// A host memory without siblings passes at any rate, which on a shared host can be under that of
+/// its links. Too few cores may also be why, so the operator is told, and the verdict stands.
+fn limiting_memory(link: &Outcome, outcomes: &[Outcome], system: &System) -> Option<String> {
+    let &Subject::Gpu(gpu) = &link.planned.subject else { return None };
+    // A finding, or a sibling that does better, has already told the cause.
+    if link.path.verdict != PathVerdict::Slow || link.path.cause != shortfall(&link.path) {
+        return None;
+    }
+    let node = system.node_index(gpus::host_memory(system, gpu));
+    let memory = outcomes
+        .iter()
+        .find(|one| matches!(one.planned.subject, Subject::Node(own) if own == node))?;
+    let copy = memory.test.as_ref()?.transfers.first()?;
+    let is_telling = memory.path.verdict == PathVerdict::Pass && copy.bytes >= TELLING_BYTES;
+    let (name, rate) = (&memory.path.name, memory.path.gb_per_s?);
+    (is_telling && holds_back(memory, link)).then(|| {
+        format!("{name}, which serves it, reached only {rate:.1} GB/s, and may be the limit")
+    })
 }
 
 /// The rules whose problems would account for this verdict on a path.

@@ -9,7 +9,7 @@ use edges::{Edge, Family};
 use part::Part;
 
 use super::check::Outcome;
-use super::check::cause::rules_behind;
+use super::check::cause::{holds_back, rules_behind};
 use super::doctor::{Diagnosis, SharedPart, Verdict};
 use crate::report::{Culprit, Finding, FindingStatus, PathKind, PathVerdict, Status};
 use crate::system::System;
@@ -151,18 +151,6 @@ impl<'a> Suspects<'a> {
         Culprit::sort_worst_first(&mut culprits);
         culprits
     }
-}
-
-/// Whether a slow memory is so slow that a path through it cannot reach its limit. A loopback loads
-/// the memory twice.
-fn holds_back(memory: &Outcome, path: &Outcome) -> bool {
-    let loads = match path.path.kind {
-        PathKind::Nic => 2.0,
-        kind if kind.loads_host_link() => 1.0,
-        _ => return false,
-    };
-    let needed = path.path.limit.as_ref().map(|limit| limit.gb_per_s).or(path.path.gb_per_s);
-    memory.path.gb_per_s.zip(needed).is_some_and(|(traffic, needed)| traffic < loads * needed)
 }
 
 impl Suspect<'_> {

@@ -32,6 +32,12 @@ const RESTRICTING_VARIABLES: [&str; 8] = [
     "NCCL_NTHREADS",
 ];
 
+/// Whether it is an all-reduce whose rate tells nothing of the links beneath it.
+pub(super) fn is_bound_by_latency(outcome: &Outcome) -> bool {
+    let calls = outcome.test.as_ref().and_then(|test| test.collective.as_ref());
+    calls.is_some_and(|calls| calls.bytes < LEAST_JUDGED_BYTES)
+}
+
 /// The bus bandwidth at this share of the links' rate.
 fn mark(share: f64, links_gb_per_s: f64, bytes: u64, latency_seconds: f64) -> f64 {
     let gigabytes = bytes as f64 / 1e9;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Outcome;
+use super::collective::is_bound_by_latency;
 use crate::report::{
     BurnIn, Check, OverRounds, PathVerdict, Quantity, Test, TimeSeries, TimedFault,
 };
@@ -98,7 +99,8 @@ impl History {
             let rounds = self.rounds.get(&path.name).filter(|_| path.attempts > 0).cloned();
             path.over_rounds =
                 rounds.map(|one| OverRounds { median_gb_per_s: median(&rates), ..one });
-            if let Some(fading) = self.fading(&rates, outcome.planned.gpus()) {
+            let fading = self.fading(&rates, outcome.planned.gpus());
+            if let Some(fading) = fading.filter(|_| !is_bound_by_latency(outcome)) {
                 path.verdict = path.verdict.max(PathVerdict::Marginal);
                 path.cause =
                     Some(Vec::from_iter(path.cause.take().into_iter().chain([fading])).join("; "));
@@ -161,6 +163,21 @@ mod tests {
         assert_eq!(fading(&[50.0, 50.0, 50.0, 50.0, 49.0, 49.0, 49.0, 49.0]), None);
         assert_eq!(fading(&[55.0, 45.0, 50.0, 50.0, 50.0, 50.0, 46.0, 40.0]), None);
         assert_eq!(fading(&[50.0, 50.0, 45.0, 45.0]), None);
+    }
+
+    #[test]
+    fn an_all_reduce_fades_only_at_a_size_that_loads_its_links() {
+        let mut history = History::default();
+        (0..8).for_each(|round| history.add_rate("", round.into(), f64::from(50 - round)));
+        for (bytes, verdict) in [(64 << 10, PathVerdict::Pass), (16 << 20, PathVerdict::Marginal)] {
+            let mut outcome = Outcome::unmeasured(Default::default());
+            let collective = Some(crate::report::CollectiveCalls { bytes, ..Default::default() });
+            (outcome.test, outcome.path.verdict) =
+                (Some(Test { collective, ..Test::default() }), PathVerdict::Pass);
+            let mut check = Check { paths: vec![outcome.path.clone()], ..Check::default() };
+            history.conclude(&mut check, &[outcome]);
+            assert_eq!(check.paths[0].verdict, verdict, "{bytes}");
+        }
     }
 
     #[test]
